@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::addresses::{self, CONTROL_PLANE};
@@ -12,6 +13,7 @@ use crate::api::Verb;
 use crate::{Lab, etcd};
 
 const API_SERVER: &str = "kube-apiserver";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(crate) const SCHEDULER: &str = "kube-scheduler";
 
 impl Lab {
@@ -67,6 +69,25 @@ impl Lab {
     pub fn restart_api_server(&self) -> Result<()> {
         self.stop_api_server();
         self.start_api_server()
+    }
+
+    /// Kills the API server, the controller manager and the scheduler.
+    pub fn stop_control_plane(&self) {
+        self.daemons.kill(|_, name| [API_SERVER, CONTROLLER_MANAGER, SCHEDULER].contains(&name));
+    }
+
+    pub fn start_control_plane(&self) -> Result<()> {
+        self.start_api_server()?;
+        self.start_controllers()
+    }
+
+    /// Stops the controller manager, so that endpoints and replacements fall behind the pods.
+    pub fn freeze_controller_manager(&self) -> Result<()> {
+        self.daemons.signal("cp", CONTROLLER_MANAGER, Signal::SIGSTOP)
+    }
+
+    pub fn thaw_controller_manager(&self) -> Result<()> {
+        self.daemons.signal("cp", CONTROLLER_MANAGER, Signal::SIGCONT)
     }
 
     fn write_secret(&self, file: &str, text: &str) -> Result<String> {
@@ -156,7 +177,7 @@ impl Lab {
              --flex-volume-plugin-dir=flex --node-monitor-period=1s --node-monitor-grace-period={}ms",
             self.options.node_monitor_grace.as_millis(),
         );
-        self.start_component("kube-controller-manager", &manager, &[])?;
+        self.start_component(CONTROLLER_MANAGER, &manager, &[])?;
         self.start_component(SCHEDULER, common, &[])
     }
 

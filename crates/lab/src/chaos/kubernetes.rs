@@ -6,11 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Fault, Marks, Stage, Tick};
 use crate::probe::Protocol;
-use crate::{DRAINS, Lab, MAINTENANCES, Policy, Router, Running, Service, Workload, is_ready};
+use crate::{DRAINS, Lab, MAINTENANCES, Policy, Router, Running, Service, Workload};
 
 const DRAIN: &str = "chaos";
 const KILLS: usize = 3;
@@ -36,18 +36,19 @@ impl Cluster {
         Ok(Self { controller: Some(lab.spawn_controller(&config)?), lab, config, addresses })
     }
 
-    /// Has the controller `begin` something under the fault, and waits for its `end`. A router is frozen beforehand,
+    /// Has the controller `begin` something under the fault, and waits for its `end`. A program is frozen beforehand,
     /// and the wait runs beside the hold, so that an end that comes too early is seen.
     fn under(&mut self, tick: Tick, begin: impl Step, end: impl Step) -> Result<()> {
         let lab = &self.lab;
         let router = match tick.fault {
-            Fault::FrozenEdge => Router::Edge,
-            Fault::FrozenReflector => Router::Reflector,
-            Fault::ApiServerRestart => {
+            Fault::FrozenEdge => Some(Router::Edge),
+            Fault::FrozenReflector => Some(Router::Reflector),
+            Fault::FrozenControllerManager => None,
+            Fault::ControlPlaneRestart => {
                 begin(lab)?;
-                lab.stop_api_server();
+                lab.stop_control_plane();
                 thread::sleep(tick.hold);
-                lab.start_api_server()?;
+                lab.start_control_plane()?;
                 return end(lab);
             }
             Fault::ControllerKilled => {
@@ -59,12 +60,12 @@ impl Cluster {
             }
             other => bail!("{other} is not a cluster's fault"),
         };
-        lab.freeze(router)?;
+        router.map_or_else(|| lab.freeze_controller_manager(), |router| lab.freeze(router))?;
         begin(lab)?;
         thread::scope(|scope| {
             let thaw = scope.spawn(|| {
                 thread::sleep(tick.hold);
-                lab.thaw(router)
+                router.map_or_else(|| lab.thaw_controller_manager(), |router| lab.thaw(router))
             });
             end(lab).and(thaw.join().ok().context("the thaw panicked")?)
         })
@@ -95,24 +96,6 @@ impl Cluster {
 
 trait Step: FnOnce(&Lab) -> Result<()> {}
 impl<T: FnOnce(&Lab) -> Result<()>> Step for T {}
-
-/// The node is off too briefly for the cluster to notice, so its pod and its endpoints go on saying Ready at an
-/// address that is gone. This waits until they have caught up, as they would have in a reboot of real length.
-fn boot(lab: &Lab, node: &str) -> Result<()> {
-    let pod = || lab.pods("app=web")?.into_iter().find(|pod| pod["spec"]["nodeName"] == node).context("no pod");
-    let last_run = pod()?["status"]["containerStatuses"][0]["state"].clone();
-    lab.power_on(node)?;
-    lab.wait_until("the node's endpoints are its new pod's", || {
-        let (pod, slices) = (pod()?, lab.list(SLICES)?);
-        let is_listed = |address: &Value| {
-            let mut endpoints = slices.iter().filter_map(|slice| slice["endpoints"].as_array()).flatten();
-            endpoints.any(|it| it["addresses"][0] == address["ip"] && it["conditions"]["ready"] == true)
-        };
-        let addresses = pod["status"]["podIPs"].as_array();
-        let is_new = is_ready(&pod) && pod["status"]["containerStatuses"][0]["state"] != last_run;
-        Ok(is_new && addresses.is_some_and(|all| all.iter().all(is_listed)))
-    })
-}
 
 /// What a restore compares after a reboot. It shows whether the cluster or ebbtide is behind.
 fn state_after_reboot(lab: &Lab, node: &str) -> Result<String> {
@@ -168,7 +151,11 @@ impl Stage for Cluster {
         thread::sleep(OFF_FOR);
 
         marks.restore();
-        boot(&self.lab, node)?;
+        // The node was off too briefly for the cluster to notice, so its endpoints still name addresses that are gone.
+        if tick.fault == Fault::FrozenControllerManager {
+            self.lab.freeze_controller_manager()?;
+        }
+        self.lab.power_on(node)?;
         let path = format!("{DRAINS}/{DRAIN}");
         let end = |lab: &Lab| lab.wait_until("the node is restored", || Ok(!lab.exists(&path)?));
         self.under(tick, |lab: &Lab| lab.delete(&path), end)?;

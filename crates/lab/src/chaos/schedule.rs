@@ -24,7 +24,8 @@ pub enum Fault {
     PlannedDrain,
     FrozenEdge,
     FrozenReflector,
-    ApiServerRestart,
+    FrozenControllerManager,
+    ControlPlaneRestart,
     ControllerKilled,
     MaintenanceKilled,
 }
@@ -46,7 +47,8 @@ impl Fault {
             self,
             Self::FrozenEdge
                 | Self::FrozenReflector
-                | Self::ApiServerRestart
+                | Self::FrozenControllerManager
+                | Self::ControlPlaneRestart
                 | Self::ControllerKilled
                 | Self::MaintenanceKilled
         )
