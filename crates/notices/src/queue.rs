@@ -13,16 +13,8 @@ const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum QueueMessage {
-    About {
-        instances: Vec<String>,
-        event: InstanceEvent,
-    },
-    /// Scheduled work that is over for some of its instances.
-    PartlyResolved {
-        instances: Vec<String>,
-        resolved: Vec<String>,
-        notice: Notice,
-    },
+    /// Each instance, with what happens to it.
+    About(Vec<(String, InstanceEvent)>),
     /// Auto Scaling sends one when a hook is set up.
     Test,
     /// A valid event that needs no action.
@@ -77,7 +69,7 @@ fn event_bridge(kind: &str, envelope: &Value, sent: Timestamp) -> Option<QueueMe
         _ => return Some(QueueMessage::Irrelevant),
     };
     let instance = text_field(detail, "instance-id").map(String::from).or_else(|| resources(envelope).pop())?;
-    Some(QueueMessage::About { instances: vec![instance], event })
+    Some(QueueMessage::About(vec![(instance, event)]))
 }
 
 /// An instance may be given as an ARN.
@@ -101,18 +93,17 @@ fn lifecycle(detail: &Value, sent: Timestamp) -> Option<QueueMessage> {
         // The hook can be neither renewed nor completed, but the instance is still terminated.
         let event =
             InstanceEvent::Notice(Notice::new(NoticeKind::Termination, NoticeSource::AwsQueue, "lifecycle hook", sent));
-        return (transition == TERMINATING).then(|| QueueMessage::About { instances: vec![instance], event });
+        return (transition == TERMINATING).then(|| QueueMessage::About(vec![(instance, event)]));
     };
     let hook = LifecycleHook {
         group,
         name: hook_name,
-        instance,
+        instance: instance.clone(),
         token: name("LifecycleActionToken"),
         timeout_seconds: 0,
         renewed: None,
         done: false,
     };
-    let instances = vec![hook.instance.clone()];
     let event = match transition {
         "autoscaling:EC2_INSTANCE_LAUNCHING" => InstanceEvent::Launching(hook, sent),
         TERMINATING => {
@@ -124,7 +115,7 @@ fn lifecycle(detail: &Value, sent: Timestamp) -> Option<QueueMessage> {
         }
         _ => return None,
     };
-    Some(QueueMessage::About { instances, event })
+    Some(QueueMessage::About(vec![(instance, event)]))
 }
 
 fn health(event: &Value, sent: Timestamp) -> Option<QueueMessage> {
@@ -135,28 +126,22 @@ fn health(event: &Value, sent: Timestamp) -> Option<QueueMessage> {
     if !is_scheduled || text_field(detail, "service").is_some_and(|service| service != "EC2") {
         return Some(QueueMessage::Irrelevant);
     }
-    let is_closed = detail["statusCode"] == "closed";
-    let (instances, resolved) = match detail["affectedEntities"].as_array().filter(|entities| !entities.is_empty()) {
-        Some(entities) => {
-            let named = |are_resolved: bool| {
-                let chosen = entities.iter().filter(|it| (!is_closed && it["status"] == "RESOLVED") == are_resolved);
-                Vec::from_iter(chosen.filter_map(|entity| instance_in(text_field(entity, "entityValue")?)))
-            };
-            (named(false), named(true))
-        }
-        None => (resources(event), Vec::new()),
+    // Each instance, and whether the work is over for it.
+    let instances = match detail["affectedEntities"].as_array().filter(|entities| !entities.is_empty()) {
+        Some(entities) => Vec::from_iter(entities.iter().filter_map(|entity| {
+            Some((instance_in(text_field(entity, "entityValue")?)?, entity["status"] == "RESOLVED"))
+        })),
+        None => Vec::from_iter(resources(event).into_iter().map(|instance| (instance, false))),
     };
     let start = time(detail, "startTime");
     let id = event_id(text_field(detail, "eventArn"), code, start.or(Some(sent)));
     let notice = Notice::new(NoticeKind::Maintenance, NoticeSource::AwsQueue, code, sent).with_id(&id);
-    if is_closed {
-        return Some(QueueMessage::About { instances, event: InstanceEvent::Withdrawn(notice) });
-    }
-    let notice = notice.within(start, time(detail, "endTime"));
-    Some(match resolved.is_empty() {
-        true => QueueMessage::About { instances, event: InstanceEvent::Notice(notice) },
-        false => QueueMessage::PartlyResolved { instances, resolved, notice },
-    })
+    let due = notice.clone().within(start, time(detail, "endTime"));
+    let events = instances.into_iter().map(|(instance, is_over)| match is_over || detail["statusCode"] == "closed" {
+        true => (instance, InstanceEvent::Withdrawn(notice.clone())),
+        false => (instance, InstanceEvent::Notice(due.clone())),
+    });
+    Some(QueueMessage::About(events.collect()))
 }
 
 #[cfg(test)]
@@ -177,18 +162,15 @@ mod tests {
             format!("{} {left:?}", notice.kind)
         };
         let message = parse(body, SENT.parse().unwrap());
-        if let QueueMessage::PartlyResolved { instances, resolved, notice } = message {
-            return format!("{} {}, not {}", instances.join(","), due(notice), resolved.join(","));
-        }
-        let QueueMessage::About { instances, event } = message else { return format!("{message:?}") };
-        let event = match event {
+        let QueueMessage::About(events) = message else { return format!("{message:?}") };
+        let describe = |event| match event {
             InstanceEvent::Notice(notice) => due(notice),
             InstanceEvent::Withdrawn(notice) => format!("withdrawn {}", notice.id),
             InstanceEvent::State(notice, power) => format!("{} off={}", notice.map(due).unwrap_or_default(), power.off),
             InstanceEvent::Terminating(_, hook) => format!("terminating {hook:?}"),
             InstanceEvent::Launching(hook, _) => format!("launching {hook:?}"),
         };
-        format!("{} {event}", instances.join(","))
+        Vec::from_iter(events.into_iter().map(|(instance, event)| format!("{instance} {}", describe(event)))).join(", ")
     }
 
     #[test]
@@ -219,8 +201,8 @@ mod tests {
                 event("aws.autoscaling", "EC2 Instance-launch Lifecycle Action", hook("LAUNCHING")),
                 "i-1 launching hook h of group g for i-1",
             ),
-            (health("EC2", "upcoming"), "i-1,i-2 maintenance Some(609)"),
-            (health("EC2", "closed"), "i-1,i-2 withdrawn arn"),
+            (health("EC2", "upcoming"), "i-1 maintenance Some(609), i-2 maintenance Some(609)"),
+            (health("EC2", "closed"), "i-1 withdrawn arn, i-2 withdrawn arn"),
             (health("RDS", "upcoming"), "Irrelevant"),
             (event("aws.s3", "Object Created", json!({})), "Irrelevant"),
             (json!({"Event": "autoscaling:TEST_NOTIFICATION"}), "Test"),
@@ -249,8 +231,16 @@ mod tests {
         for (whole, missing, want) in [
             (&spot, &[][..], "i-1 reclaim Some(120)"),
             (&spot, &["instance-id", "instance-action"], "i-1 reclaim Some(120)"),
-            (&health, &["eventArn", "statusCode"], "i-1 maintenance Some(600), not i-2"),
-            (&health, &["eventArn", "startTime", "eventTypeCode"], "i-1 maintenance None, not i-2"),
+            (
+                &health,
+                &["eventArn", "statusCode"],
+                "i-1 maintenance Some(600), i-2 withdrawn AWS_EC2_INSTANCE_STOP_SCHEDULED 2016-06-05T15:10:00Z",
+            ),
+            (
+                &health,
+                &["eventArn", "startTime", "eventTypeCode"],
+                "i-1 maintenance None, i-2 withdrawn scheduled 2016-06-05T15:00:00Z",
+            ),
             (&health, &["affectedEntities", "service", "eventTypeCategory"], "i-1 maintenance Some(600)"),
             (&hook, &[], "i-1 terminating hook h of group g for i-1"),
             (&hook, &["LifecycleHookName"], "i-1 termination None"),

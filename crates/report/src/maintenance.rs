@@ -154,12 +154,10 @@ fn rounds(forecast: &MaintenanceForecast) -> Vec<String> {
 /// For standard error: what went wrong, and a last line with the outcome.
 pub fn summary(report: &MaintenanceReport) -> Vec<String> {
     let is_forecast = report.forecast.is_some();
-    // Each text once, with its label and the nodes that have it.
-    let (mut texts, mut outputs) = (BTreeMap::<_, Vec<&str>>::new(), Vec::new());
+    let (mut texts, mut outputs) = (Vec::new(), Vec::new());
     for node in &report.nodes {
-        let mut add = |rank: u8, label: &'static str, text: String| {
-            texts.entry((rank, label, text)).or_default().push(&node.name)
-        };
+        let mut add =
+            |rank: u8, label: &'static str, text: String| texts.push((node.name.as_str(), (rank, label, text)));
         node.warnings.iter().for_each(|why| add(0, WARNING, plain(&why.message)));
         let unverified = if is_forecast { "would be unverified" } else { "unverified" };
         for why in &node.unverified {
@@ -181,11 +179,12 @@ pub fn summary(report: &MaintenanceReport) -> Vec<String> {
             _ => {}
         }
     }
-    let line = |((_, label, text), mut nodes): ((u8, &str, String), Vec<&str>)| {
+    texts.sort_by(|(_, a), (_, b)| a.cmp(b));
+    let line = |(mut nodes, (_, label, text)): (Vec<&str>, (u8, &str, String))| {
         nodes.dedup();
         format!("{label} {}: {text}", plain(&nodes.join(", "))).trim_start().to_owned()
     };
-    let mut lines = Vec::from_iter(texts.into_iter().map(line).chain(outputs));
+    let mut lines = Vec::from_iter(crate::waits::shared(texts).into_iter().map(line).chain(outputs));
     lines.extend(report.problems.iter().map(|problem| format!("{ERROR} {}", explained(problem))));
     let blocker = report.wait.iter().filter(|_| report.forecast.is_some() && report.outcome == Some(RunEnd::Failed));
     lines.extend(blocker.map(|wait| format!("{ERROR} it would wait: {}", explained(&explanation(wait)))));

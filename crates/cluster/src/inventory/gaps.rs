@@ -37,9 +37,8 @@ pub fn missing_objects(inventory: &Inventory, needs_claims: bool) -> Vec<String>
     let (namespaces, owners) = (namespaces_without_pods(&inventory.snapshot), missing_owners(inventory));
     let pods = (!namespaces.is_empty()).then(|| format!("the pods of namespace {}", listed(namespaces)));
     let owners = (!owners.is_empty()).then(|| format!("{}, whose pods it holds", listed(owners)));
-    let claims = namespaces_without_claims(&inventory.snapshot);
-    let claims =
-        (needs_claims && !claims.is_empty()).then(|| format!("PersistentVolumeClaims of namespace {}", listed(claims)));
+    let claims = if needs_claims { namespaces_without_claims(&inventory.snapshot) } else { BTreeSet::new() };
+    let claims = (!claims.is_empty()).then(|| format!("PersistentVolumeClaims of namespace {}", listed(claims)));
     pods.into_iter()
         .chain(owners)
         .chain(claims)

@@ -59,9 +59,9 @@ impl NodeSelection {
         let mut candidates = pacing::candidates(survey, options.by.as_ref());
         candidates.retain(|node| busy == 0 || !(self.deferred.contains(&node.name) || is_own(node)));
         let mut over_limit = None;
-        let limits = || NodeLimits::new(&cx.config.limits, &snapshot.nodes);
+        let mut limits = NodeLimits::new(&cx.config.limits, &snapshot.nodes);
         let fitting = candidates.into_iter().filter(|node| {
-            let checked = limits().check(std::slice::from_ref(&node.name));
+            let checked = limits.check(std::slice::from_ref(&node.name));
             checked.map_err(|blocker| _ = over_limit.get_or_insert(blocker)).is_ok()
         });
         let is_ordered = matches!(options.drain.targets, Targets::Names(_));
@@ -72,7 +72,7 @@ impl NodeSelection {
         if let Some(blocker) = over_limit.filter(|_| busy == 0 && candidates.is_empty()) {
             cx.wait_for(None, blocker.explain());
         }
-        let Some((node, load)) = self.choose(cx, survey, &candidates, slots) else { return };
+        let Some((node, load)) = self.choose(cx, survey, &limits, &candidates, slots) else { return };
         if self.may_drain(cx, survey, header, node) {
             let run = NodeRun {
                 resource: options.resource().into(),
@@ -102,6 +102,7 @@ impl NodeSelection {
         &mut self,
         cx: &mut RunContext<'a>,
         survey: &Survey<'a>,
+        limits: &NodeLimits,
         candidates: &[&'a Node],
         slots: usize,
     ) -> Option<(&'a Node, NodeLoad<'a>)> {
@@ -124,9 +125,8 @@ impl NodeSelection {
                 cx.elapsed(cx.now, std::time::Duration::from_millis(1));
                 return None;
             }
-            let limits = || NodeLimits::new(&cx.config.limits, &snapshot.nodes);
             if let Some(Err(blocker)) =
-                own_pod.map(|pod| limits().check_controller(pod, std::slice::from_ref(&node.name)))
+                own_pod.map(|pod| limits.check_controller(pod, std::slice::from_ref(&node.name)))
             {
                 cx.wait_for(None, blocker.explain());
                 continue;

@@ -45,14 +45,8 @@ impl SqsQueue {
         lookup: &InstanceLookup,
     ) -> Vec<MessageOutcome> {
         match parse(body, queued) {
-            QueueMessage::About { instances, event } => {
-                join_all(instances.iter().map(|instance| self.handle_instance(instance, &event, lookup))).await
-            }
-            QueueMessage::PartlyResolved { instances, resolved, notice } => {
-                let (due, over) = (InstanceEvent::Notice(notice.clone()), InstanceEvent::Withdrawn(notice));
-                let all = instances.iter().map(|it| (it, &due)).chain(resolved.iter().map(|it| (it, &over)));
-                join_all(Vec::from_iter(all.map(|(instance, event)| self.handle_instance(instance, event, lookup))))
-                    .await
+            QueueMessage::About(events) => {
+                join_all(events.iter().map(|(instance, event)| self.handle_instance(instance, event, lookup))).await
             }
             QueueMessage::Test => vec![MessageOutcome::Test],
             QueueMessage::Irrelevant => vec![MessageOutcome::Irrelevant],
