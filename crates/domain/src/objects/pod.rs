@@ -129,6 +129,12 @@ impl Pod {
         (self.mirror || self.daemon_set().is_some()) && (self.host_network || self.uses_host)
     }
 
+    /// For a pod that belongs to its node, the name that it keeps when it is replaced: its DaemonSet's, or a static
+    /// pod's own.
+    pub fn name_on_node(&self) -> Option<Key> {
+        self.daemon_set().or_else(|| self.mirror.then(|| self.key.clone()))
+    }
+
     pub fn is_critical(&self) -> bool {
         self.priority >= Self::CRITICAL_PRIORITY
     }

@@ -1,6 +1,6 @@
 //! Keeps a node's record well inside the 256 KiB that all of the node's annotations may hold together.
 //!
-//! Each list has a fixed share, 160 KiB in all. With one limit for the whole record, steps that add to different lists
+//! Each list has a fixed share, 164 KiB in all. With one limit for the whole record, steps that add to different lists
 //! would cut each other's, and write for ever.
 
 use std::collections::BTreeSet;
@@ -24,6 +24,7 @@ pub enum RecordList {
     PodAddresses,
     DaemonSets,
     Serving,
+    Staying,
     Boot,
 }
 
@@ -34,7 +35,7 @@ impl RecordList {
             Self::PodAddresses | Self::Serving => 20,
             Self::Traffic => 16,
             Self::Served => 8,
-            Self::Witnesses | Self::DaemonSets | Self::Boot => 4,
+            Self::Witnesses | Self::DaemonSets | Self::Staying | Self::Boot => 4,
             Self::Losses | Self::Returned => 2,
         }
     }
@@ -69,6 +70,7 @@ impl NodeRecord {
             (List::PodAddresses, cut(&mut self.pod_addresses, List::PodAddresses.most_bytes())),
             (List::DaemonSets, cut(&mut self.daemon_sets, List::DaemonSets.most_bytes())),
             (List::Serving, cut(&mut self.serving, List::Serving.most_bytes())),
+            (List::Staying, cut(&mut self.staying, List::Staying.most_bytes())),
             (List::Boot, self.boot.as_mut().is_some_and(|boot| cut(&mut boot.pods, List::Boot.most_bytes()))),
         ];
         self.losses = outages.into_iter().chain(others).collect();

@@ -87,6 +87,9 @@ pub struct NodeRecord {
     /// The workloads that lose a pod, which `--wait-ready` waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub serving: Vec<Serving>,
+    /// The DaemonSets and static pods that were ready on the node, which a restore with `--wait-ready` waits for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub staying: BTreeSet<Key>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
     /// The lists that were cut to fit. That something is not in one of them proves nothing.
@@ -199,8 +202,8 @@ pub struct Serving {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boot {
     pub id: String,
-    /// Since when each pod that stays, and that traffic depends on, had been running. Compared for equality only,
-    /// because a clock can jump at a reboot.
+    /// Since when each DaemonSet pod and static pod had been running. Compared for equality only, because a clock can
+    /// jump at a reboot.
     pub pods: BTreeMap<Uid, Timestamp>,
 }
 

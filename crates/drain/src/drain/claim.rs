@@ -1,8 +1,8 @@
 //! A drain's claim on one node: the cordon, the holder in the record, and the lease.
 
 use ebbtide_domain::{
-    Action, Boot, Change, Conditions, GUARD_HOLDER, Holder, Node, NodeRecord, NodeWrite, Outcome, Pod, Service,
-    Snapshot, Stage, Taint, Verdict, is_command,
+    Action, Boot, Change, Conditions, GUARD_HOLDER, Holder, Node, NodeRecord, NodeWrite, Outcome, Snapshot, Stage,
+    Taint, Verdict, is_command,
 };
 
 use super::context::NodeContext;
@@ -90,11 +90,7 @@ pub(super) fn claim(cx: &mut NodeContext, before: &mut Option<NodeBeforeClaim>, 
 }
 
 fn current_boot(snapshot: &Snapshot, node: &Node) -> Option<Boot> {
-    let carries_traffic = |pod: &&Pod| {
-        (pod.mirror || pod.daemon_set().is_some())
-            && (pod.is_infrastructure() || snapshot.services_of(pod).any(Service::is_external))
-    };
-    let pods = snapshot.pods_on(&node.name).filter(carries_traffic);
+    let pods = snapshot.pods_on(&node.name).filter(|pod| pod.name_on_node().is_some());
     let pods = pods.filter_map(|pod| Some((pod.uid.clone(), pod.running_since?))).collect();
     Some(Boot { id: node.machine.boot_id.clone(), pods }).filter(|boot| !boot.id.is_empty() && !boot.pods.is_empty())
 }

@@ -178,9 +178,12 @@ pub enum Wait {
     /// Pods outlive their deleted Node until they are garbage-collected. Wait.
     #[error("the Node was deleted, and these pods are still bound to it: {}", listed(.0))]
     PodsBound(Vec<Key>),
-    /// A network pod, or an evicted DaemonSet pod, is not back on the node. Describe the DaemonSet.
+    /// A DaemonSet pod that was ready before the drain is not ready again. Describe the DaemonSet.
     #[error("daemonset {0} has no ready pod on the node")]
     DaemonSetPod(Key),
+    /// A static pod that was ready before the drain is not ready again. Describe the pod.
+    #[error("static pod {0} is not ready")]
+    StaticPod(Key),
     /// The cluster has not caught up with a quick reboot. Wait.
     #[error("pod {0} is still listed as it was before the node's reboot")]
     ListedBeforeReboot(Key),
@@ -255,7 +258,7 @@ impl Wait {
             ),
             Self::NodeNotReady(node) => (Maybe, Some(format!("kubectl describe node {}", quoted(node)))),
             Self::DaemonSetPod(set) => (Maybe, Some(kubectl("describe", "daemonset", set))),
-            Self::ListedBeforeReboot(pod) => (Maybe, Some(kubectl("describe", "pod", pod))),
+            Self::StaticPod(pod) | Self::ListedBeforeReboot(pod) => (Maybe, Some(kubectl("describe", "pod", pod))),
             Self::StillEndpoint { .. } => (Maybe, Some("see whether kube-controller-manager is running".into())),
             Self::Kubelet(_) | Self::PodsBound(_) | Self::Rejoined { .. } => (Maybe, None),
             Self::ApiServer(_) | Self::Deferred { .. } | Self::RouteMissing { .. } => (Maybe, None),
@@ -301,6 +304,7 @@ impl Wait {
             | Self::Takeover(key)
             | Self::EndpointLeft(key)
             | Self::ListedBeforeReboot(key)
+            | Self::StaticPod(key)
             | Self::DaemonSetPod(key) => Some(key.to_string()),
             Self::SpeakerAnnounces { services, .. } => services.first().map(Key::to_string),
             Self::Serving { workload, .. } => Some(workload.key().to_string()),

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 
 use super::kubelet::KubeletLiveness;
 use super::options::RestoreOptions;
+use super::readiness::await_staying_pods;
 use super::{routes, traffic};
-use crate::job::{StepContext, StepResult};
+use crate::job::{StepContext, StepResult, all};
 use crate::reasons::Unproven;
 use crate::recovery::await_recovery;
 use crate::report::WitnessReport;
@@ -46,10 +47,11 @@ pub(super) fn judge(
         unproven.extend(await_return(job, options, node, record, *at, reports)?);
     }
     if options.wait_ready {
-        await_recovery(job, record)?;
+        all([await_recovery(job, record), await_staying_pods(job, node, record)])?;
     }
-    let is_needed =
-        |list: RecordList| list.is_needed_by_restore() || (options.wait_ready && list == RecordList::Serving);
+    let is_needed = |list: RecordList| {
+        list.is_needed_by_restore() || (options.wait_ready && matches!(list, RecordList::Serving | RecordList::Staying))
+    };
     unproven.extend(Unproven::cut_from(record, is_needed));
     // A witness that showed the node to announce nothing has nothing to see return.
     if record.was_withdrawn() && reports.is_empty() && (record.witnesses.is_empty() || !record.paths.is_empty()) {

@@ -1,12 +1,13 @@
-//! Waits until a node's DaemonSet pods are ready, before it announces again.
+//! Waits until a node's DaemonSet pods and static pods are ready again.
 
-use ebbtide_domain::{Endpoint, Need, Node, NodeRecord, Pod, Workload, WorkloadRef};
+use ebbtide_domain::{Endpoint, Key, Need, Node, NodeRecord, Pod, Snapshot, Workload, WorkloadRef};
 use jiff::Timestamp;
 
 use crate::job::{StepContext, StepResult, all};
 use crate::levers::When;
 use crate::reasons::Wait;
 
+/// Halts until the node has the pods that it needs before it announces.
 pub(super) fn await_readiness(job: &mut StepContext, node: &Node, record: &NodeRecord) -> StepResult {
     let snapshot = job.snapshot;
     await_status_after_reboot(job, node, record)?;
@@ -15,22 +16,39 @@ pub(super) fn await_readiness(job: &mut StepContext, node: &Node, record: &NodeR
     for lever in late.filter(|lever| record.commands.contains(&lever.name)) {
         job.run_lever(node, &lever.name, true)?;
     }
-    all(record.daemon_sets.iter().map(|key| {
-        let own: Vec<_> = snapshot.pods_on(&node.name).filter(|pod| pod.daemon_set().as_ref() == Some(key)).collect();
-        // A lever that is still pulled may be what keeps a pod away.
-        let is_kept_away =
-            own.is_empty() && (!record.taints.is_empty() || record.labels.keys().any(|key| key != Node::EXCLUDE_LABEL));
-        if own.iter().any(|pod| pod.is_healthy()) || is_kept_away {
-            return Ok(());
-        }
-        let name = WorkloadRef::DaemonSet(key.clone());
-        let wants_node = |set: &Workload| {
-            !own.is_empty() || set.template.as_ref().is_none_or(|template| template.selects_node(node))
-        };
-        let is_unwanted =
-            job.request(Need::Workload(name.clone()))? && !snapshot.workloads.get(&name).is_some_and(wants_node);
-        if is_unwanted { Ok(()) } else { job.wait(Wait::DaemonSetPod(key.clone())) }
-    }))
+    // A lever that is still pulled may be what keeps a pod away.
+    let may_keep_away = !record.taints.is_empty() || record.labels.keys().any(|key| key != Node::EXCLUDE_LABEL);
+    let is_kept_away = |key: &Key| may_keep_away && pods_named(snapshot, node, key).next().is_none();
+    all(record.daemon_sets.iter().filter(|key| !is_kept_away(key)).map(|key| await_pod(job, node, key)))
+}
+
+/// Halts until the pods that stayed through the drain are ready. A reboot or a patch restarts them, and may break them.
+/// The node is schedulable by now, because they may depend on a pod that had to wait for it.
+pub(super) fn await_staying_pods(job: &mut StepContext, node: &Node, record: &NodeRecord) -> StepResult {
+    job.require(Need::PodsOn(node.name.clone()))?;
+    all(record.staying.iter().map(|key| await_pod(job, node, key)))
+}
+
+fn pods_named<'a>(snapshot: &'a Snapshot, node: &'a Node, key: &'a Key) -> impl Iterator<Item = &'a Pod> {
+    snapshot.pods_on(&node.name).filter(move |pod| pod.name_on_node().as_ref() == Some(key))
+}
+
+/// Halts until the DaemonSet or the static pod of this name is ready on the node, or is no longer meant to run there.
+fn await_pod(job: &mut StepContext, node: &Node, key: &Key) -> StepResult {
+    let snapshot = job.snapshot;
+    let own = Vec::from_iter(pods_named(snapshot, node, key));
+    if own.iter().any(|pod| pod.is_healthy()) {
+        return Ok(());
+    }
+    if own.iter().any(|pod| pod.mirror) {
+        return job.wait(Wait::StaticPod(key.clone()));
+    }
+    let name = WorkloadRef::DaemonSet(key.clone());
+    let wants_node =
+        |set: &Workload| !own.is_empty() || set.template.as_ref().is_none_or(|template| template.selects_node(node));
+    let is_unwanted =
+        job.request(Need::Workload(name.clone()))? && !snapshot.workloads.get(&name).is_some_and(wants_node);
+    if is_unwanted { Ok(()) } else { job.wait(Wait::DaemonSetPod(key.clone())) }
 }
 
 /// After a reboot too quick for the cluster to notice, pods and their endpoints go on saying Ready at addresses that

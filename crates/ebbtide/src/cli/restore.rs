@@ -25,7 +25,7 @@ pub struct RestoreFlags {
     /// Do not wait for the node's kubelet and network pods, nor for its routes to return
     #[arg(long, go_switch = false)]
     no_wait: bool,
-    /// Also wait until the workloads that lost a pod are ready, with the pods that had to wait for the node
+    /// Also wait until the workloads that lost a pod are ready, and the node's DaemonSet pods and static pods
     #[arg(long, go_switch = false, conflicts_with = "no_wait")]
     wait_ready: bool,
     /// Fail if the result is unverified

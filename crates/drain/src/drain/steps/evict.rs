@@ -82,6 +82,8 @@ fn record_pods(cx: &mut NodeContext, pods: &NodePods) -> StepResult {
     record
         .daemon_sets
         .extend(pods.running().chain(infrastructure).filter(|pod| pod.can_serve()).filter_map(Pod::daemon_set));
+    let on_node = cx.job.snapshot.pods_on(&cx.node.name).filter(|pod| pod.can_serve() && pod.deleting.is_none());
+    record.staying.extend(on_node.filter_map(Pod::name_on_node));
     if !cx.job.routes.is_empty() {
         record.pod_addresses.extend(pods.running().filter(|pod| !pod.host_network).flat_map(|pod| &pod.addresses));
     }

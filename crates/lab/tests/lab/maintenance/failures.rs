@@ -52,6 +52,27 @@ fn a_node_or_a_workload_that_does_not_come_back_stops_the_run() -> Result<()> {
 }
 
 #[test]
+fn a_daemon_set_pod_that_a_reboot_breaks_stops_the_run() -> Result<()> {
+    let lab = small_lab(2)?;
+    configure(&lab, json!({"maintenance": {"recoveryTimeout": "10s"}}))?;
+    // The file stands for a new kernel, with which the driver does not work.
+    let probe = json!({"exec": {"command": ["sh", "-c", "test ! -e broken-$NODE"]}, "httpGet": null});
+    let node = json!({"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    lab.deploy(&Workload::daemon_set("driver").container(json!({"readinessProbe": probe, "env": [node]})))?;
+    let patch = r#"touch "$2/broken-$1"; echo "$1" >>"$0""#;
+    let command = ["sh", "-c", patch, &lab.path("power-cycles"), "{node}", &lab.path("pods")];
+    let run = || maintain(&lab, "--all --expect-reboot --name night -o json", &command);
+
+    let failed = lab.with_power_cycles(OFF, run)?.exits_with(1)?.says(&["daemonset default/driver"])?.json()?;
+    assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
+    assert_eq!(
+        (lab.power_cycles(), &status(&lab, 3)?["nodes"][0]["wait"]["code"]),
+        (vec!["n1".into()], &json!("NotRecovered"))
+    );
+    Ok(())
+}
+
+#[test]
 fn what_cannot_work_is_refused_and_other_peoples_nodes_are_skipped() -> Result<()> {
     let lab = small_lab(3)?;
     configure(&lab, json!({"maintenance": {"namespace": "strict"}}))?;

@@ -9,7 +9,7 @@ use ebbtide_control::maintenance::{
     MaintenanceRun, MaintenanceSettings, NodeOutcome, RunOwner, default_run_name,
 };
 use ebbtide_domain::duration::after;
-use ebbtide_domain::{Amount, PdbRule, Readiness, RunEnd, Selector, TrafficPolicy};
+use ebbtide_domain::{Amount, PdbRule, Pod, Readiness, RunEnd, Selector, TrafficPolicy};
 use ebbtide_drain::{DrainOptions, Settings, Targets};
 use ebbtide_model::maintenance::{MaintenanceRunner, forecast};
 use ebbtide_model::{World, WorldEvent};
@@ -204,6 +204,27 @@ fn another_node_that_goes_down_or_is_drained_holds_the_run() {
     assert!(run_until(&mut runner, &mut world, 1200).wait.unwrap().message.contains("maxNodes"));
     world.delete_node("n4");
     assert_eq!((run_until(&mut runner, &mut world, 2400).outcome, actions(&world).len()), (Some(RunEnd::Done), 2));
+}
+
+#[test]
+fn a_pod_that_stays_on_its_node_must_be_ready_again_before_the_next_node_goes() {
+    let as_static = |pod: &mut Pod| (pod.mirror, pod.owner.as_mut().unwrap().kind) = (true, "Node".into());
+    let agent = || nodes(3).daemon_set("agent");
+    let rows = [
+        ("a DaemonSet", agent(), true, Some("daemonset shop/agent has no ready pod")),
+        ("a static pod", agent().edit_pods("agent", as_static), true, Some("static pod shop/agent-0 is not ready")),
+        ("a DaemonSet that returns", agent(), false, None),
+        ("one that was unready before", agent().edit_pods("agent", |pod| pod.ready = false), true, None),
+    ];
+    for (name, cluster, breaks, why) in rows {
+        let mut world = cluster.world();
+        world.failing.extend(breaks.then(|| "DaemonSet/agent".into()));
+        let report = run_until(&mut process(reboot_all("1"), json!({}), json!({}), "a"), &mut world, 7200);
+        let stall = report.stall().map(|stall| stall.message);
+        let expected = if why.is_some() { (RunEnd::Failed, 1) } else { (RunEnd::Done, 3) };
+        assert_eq!((report.outcome.unwrap(), actions(&world).len()), expected, "{name}: {stall:?}");
+        assert!(why.is_none_or(|why| stall.as_ref().is_some_and(|stall| stall.contains(why))), "{name}: {stall:?}");
+    }
 }
 
 #[test]

@@ -249,10 +249,9 @@ impl Simulation {
             return;
         }
         if report.outcome == Some(RunEnd::Done) {
-            assert_eq!(
-                (acted.len(), self.ready("db"), world.state().ready_endpoints(&key("single")).count()),
-                (report.nodes.len(), 3, 1)
-            );
+            let single = world.state().ready_endpoints(&key("single")).count();
+            let nodes = report.nodes.len();
+            assert_eq!((acted.len(), self.ready("logs"), self.ready("db"), single), (nodes, nodes, 3, 1));
         }
         let has_failed =
             |name: &String| report.nodes.iter().any(|node| node.name == *name && node.outcome == NodeOutcome::Failed);
