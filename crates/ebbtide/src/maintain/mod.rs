@@ -11,7 +11,7 @@ use ebbtide_control::maintenance::{
 };
 use ebbtide_domain::{Explanation, Job, Node, Outcome, RunEnd};
 use ebbtide_fabric::Witnesses;
-use ebbtide_model::maintenance::{DryRun, forecast};
+use ebbtide_model::maintenance::{DryRun, affordable_steps, forecast};
 use ebbtide_report::maintenance::{RunView, summary, table};
 use ebbtide_report::{maintenance_html, print_error, to_stderr, to_stdout};
 use ebbtide_server::maintenance::{RunDriver, perform};
@@ -150,7 +150,8 @@ async fn dry_run(
         None => saved_cluster(&flags.saved.files)?,
     };
     let settings = (config.maintenance(), config.settings(), config.controller.clone().unwrap_or_default());
-    let DryRun { mut report, pod_check } = forecast(inventory, options, settings, &witnesses, Timestamp::now());
+    let steps = affordable_steps(&inventory);
+    let DryRun { mut report, pod_check } = forecast(inventory, options, settings, &witnesses, Timestamp::now(), steps);
     if let Some((cluster, request)) = cluster.zip(pod_check)
         && let MaintenanceResponse::Api(Outcome::Rejected(why)) =
             perform(&cluster, &config.maintenance(), request).await

@@ -14,15 +14,11 @@ use ebbtide_pdb::{FindOptions, blocking};
 use jiff::Timestamp;
 
 use super::leftovers::leftovers;
-use super::screen::{Screened, screen};
+use super::screen::{Screened, affordable_nodes, screen};
 use super::witnesses::{missing_agents, suggest};
 use super::{DoctorReport, SpotTiming, few, finding, kafka};
 use crate::World;
 use crate::forecast::{forecast, slow_workloads, workload_name, worst_of_each};
-
-/// Each simulation copies the cluster. This limits the pods and nodes copied, where there is a choice.
-const MAX_COPIED_OBJECTS: usize = 1_000_000;
-const MIN_NODES: usize = 10;
 
 pub struct Doctor<'a> {
     pub settings: &'a Settings,
@@ -111,7 +107,7 @@ impl Doctor<'_> {
     }
 
     fn affordable_nodes(&self, state: &Snapshot) -> usize {
-        self.max_nodes.unwrap_or((MAX_COPIED_OBJECTS / (state.pods.len() + state.nodes.len()).max(1)).max(MIN_NODES))
+        self.max_nodes.unwrap_or(affordable_nodes(state))
     }
 
     fn reclaim_each(&self, inventory: &Inventory, report: &mut DoctorReport) {

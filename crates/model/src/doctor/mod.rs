@@ -4,7 +4,7 @@ mod check;
 mod kafka;
 mod leftovers;
 mod report;
-mod screen;
+pub(crate) mod screen;
 pub mod shutdown;
 mod spot;
 mod witnesses;

@@ -12,6 +12,14 @@ use ebbtide_drain::{PodHold, Settings};
 
 use crate::World;
 
+/// Each simulation copies the cluster. This limits the pods and nodes copied, where there is a choice.
+const MAX_COPIED_OBJECTS: usize = 1_000_000;
+const MIN_NODES: usize = 10;
+
+pub fn affordable_nodes(state: &Snapshot) -> usize {
+    (MAX_COPIED_OBJECTS / (state.pods.len() + state.nodes.len()).max(1)).max(MIN_NODES)
+}
+
 pub struct Screened<'a> {
     pub suspects: Vec<&'a Node>,
     /// The other nodes, grouped by the speakers, agents and labels that decide how they leave the network.

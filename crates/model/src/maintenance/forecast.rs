@@ -14,6 +14,7 @@ use ebbtide_drain::{DrainOptions, Settings};
 use jiff::Timestamp;
 
 use super::MaintenanceRunner;
+use super::rest::{self, Rest};
 use crate::World;
 use crate::forecast::build_world;
 
@@ -27,24 +28,34 @@ pub struct DryRun {
     pub pod_check: Option<MaintenanceRequest>,
 }
 
+pub fn affordable_steps(inventory: &Inventory) -> usize {
+    (MAX_WORK / inventory.snapshot.nodes.len().max(1)).min(MAX_STEPS)
+}
+
 pub fn forecast(
     mut inventory: Inventory,
     options: MaintenanceOptions,
     (maintenance, settings, limits): (MaintenanceSettings, Settings, ControllerSettings),
     witnesses: &[String],
     now: Timestamp,
+    mut steps_left: usize,
 ) -> DryRun {
     // Manifests have no boot ID.
     inventory.snapshot.nodes.values_mut().for_each(|node| node.machine.boot_id.push('-'));
-    let (mut world, _) = build_world(inventory, &options.drain, witnesses, now);
+    let (mut world, _) = build_world(inventory.clone(), &options.drain, witnesses, now);
     world.agents.balancer = settings.traffic.as_ref().map(|witness| witness.name.clone());
     let mut assumptions = assumptions(&world, &options, &maintenance);
     let idle_limit = options.drain.timeout.unwrap_or(maintenance.drain_timeout.0) * 2 + maintenance.gate_timeout.0 * 2;
     // It goes on past a node that fails, to show all that would block.
     let drain = DrainOptions { dry_run: None, ..options.drain.clone() };
-    let options = MaintenanceOptions { max_failures: usize::MAX, on_failure: OnFailure::Restore, drain, ..options };
+    let options = MaintenanceOptions {
+        max_failures: usize::MAX,
+        on_failure: OnFailure::Restore,
+        drain: drain.clone(),
+        ..options
+    };
     let run = MaintenanceRun::new(options, maintenance, settings.clone(), limits, "dry-run".into());
-    let (mut runner, pod_check) = (MaintenanceRunner::new(run, settings), Rc::new(RefCell::new(None)));
+    let (mut runner, pod_check) = (MaintenanceRunner::new(run, settings.clone()), Rc::new(RefCell::new(None)));
     let seen = pod_check.clone();
     runner.intercept = Box::new(move |request, _| {
         if matches!(request, MaintenanceRequest::CreatePod { dry_run: true, .. }) {
@@ -53,7 +64,7 @@ pub fn forecast(
         None
     });
 
-    let (mut steps_left, mut last_change) = ((MAX_WORK / world.state().nodes.len().max(1)).min(MAX_STEPS), now);
+    let mut last_change = now;
     while !runner.is_finished() && steps_left > 0 && between(last_change, world.now()) < idle_limit {
         let until = after(world.now(), idle_limit);
         runner.step(&mut world, until);
@@ -63,13 +74,17 @@ pub fn forecast(
     }
     let mut report = runner.report(&world);
     let mut seconds = between(now, world.now()).as_secs_f64();
-    let (done, left) =
-        (report.count(NodeOutcome::Done), report.count(NodeOutcome::Pending) + report.count(NodeOutcome::InProgress));
-    if steps_left == 0 && done > 0 {
-        assumptions.push(format!(
-            "the {left} nodes that were not simulated take as long as the first {done}, and nothing blocks them"
-        ));
-        seconds *= (done + left) as f64 / done as f64;
+    let is_left = |node: &&NodeResult| matches!(node.outcome, NodeOutcome::Pending | NodeOutcome::InProgress);
+    let left = Vec::from_iter(report.nodes.iter().filter(is_left).map(|node| &node.name));
+    let (done, count) = (report.count(NodeOutcome::Done), left.len());
+    if steps_left == 0 && count < report.nodes.len() - report.count(NodeOutcome::Skipped) {
+        let Rest { blocked, unseen } = rest::check(&inventory, &left, (&drain, &settings), witnesses, now);
+        for (reason, node) in report.nodes.iter_mut().filter_map(|node| Some((blocked.get(&node.name)?, node))) {
+            (node.outcome, node.reason) = (NodeOutcome::Failed, Some((&reason.explain()).into()));
+        }
+        assumptions.push(format!("the last {count} nodes take as long as the first, and were each checked alone"));
+        assumptions.extend((unseen > 0).then(|| format!("nothing blocks the {unseen} of them that were left out")));
+        seconds *= (done + count) as f64 / done.max(1) as f64;
         let ends = [(NodeOutcome::Failed, RunEnd::Failed), (NodeOutcome::Skipped, RunEnd::Incomplete)];
         report.outcome =
             Some(ends.into_iter().find(|(it, _)| report.count(*it) > 0).map_or(RunEnd::Done, |(_, end)| end));

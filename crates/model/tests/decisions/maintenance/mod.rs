@@ -11,7 +11,7 @@ use ebbtide_control::maintenance::{
 use ebbtide_domain::duration::after;
 use ebbtide_domain::{Amount, PdbRule, Pod, Readiness, RunEnd, Selector, TrafficPolicy};
 use ebbtide_drain::{DrainOptions, Settings, Targets};
-use ebbtide_model::maintenance::{MaintenanceRunner, forecast};
+use ebbtide_model::maintenance::{MaintenanceRunner, affordable_steps, forecast};
 use ebbtide_model::{World, WorldEvent};
 use serde_json::{Value, from_value, json};
 
@@ -64,14 +64,13 @@ fn actions(world: &World) -> Vec<(&str, i64)> {
 }
 
 fn dry_run(cluster: ClusterBuilder, options: MaintenanceOptions) -> MaintenanceReport {
-    forecast(
-        cluster.0,
-        options,
-        (MaintenanceSettings::default(), Settings::default(), ControllerSettings::default()),
-        &[],
-        START,
-    )
-    .report
+    let steps = affordable_steps(&cluster.0);
+    dry_run_of(steps, cluster, options)
+}
+
+fn dry_run_of(steps: usize, cluster: ClusterBuilder, options: MaintenanceOptions) -> MaintenanceReport {
+    let settings = (MaintenanceSettings::default(), Settings::default(), ControllerSettings::default());
+    forecast(cluster.0, options, settings, &[], START, steps).report
 }
 
 #[test]
@@ -128,6 +127,31 @@ fn a_dry_run_shows_every_node_that_would_block() {
     let report = dry_run(cluster, reboot_all("1"));
     let failed = report.nodes.iter().filter(|node| node.outcome == NodeOutcome::Failed).map(|node| node.name.as_str());
     assert_eq!((Vec::from_iter(failed), report.outcome), (vec!["n2", "n4"], Some(RunEnd::Failed)));
+}
+
+#[test]
+fn a_dry_run_that_is_too_large_to_simulate_still_shows_what_blocks_its_last_nodes() {
+    let closed = PdbRule::MinAvailable(Amount::Count(1));
+    let cache = || nodes(30).deployment("cache", &["n9"]).edit_pods("cache", |pod| pod.empty_dir = true);
+    let rows = [
+        (nodes(30).deployment("web", &["n8", "n9"]), false, vec![]),
+        (
+            nodes(30).pods("bare", &["n8"], None).stateful_set("db", &["n9"]).budget("db", closed),
+            false,
+            vec!["n8", "n9"],
+        ),
+        (cache(), false, vec!["n9"]),
+        (cache(), true, vec![]),
+    ];
+    for (cluster, delete_empty_dir, blocked) in rows {
+        let mut options = reboot_all("1");
+        options.drain.delete_empty_dir = delete_empty_dir;
+        let report = dry_run_of(300, cluster, options);
+        let failed = report.nodes.iter().filter(|node| node.outcome == NodeOutcome::Failed);
+        let outcome = if blocked.is_empty() { RunEnd::Done } else { RunEnd::Failed };
+        assert_eq!((Vec::from_iter(failed.map(|node| node.name.as_str())), report.outcome), (blocked, Some(outcome)));
+        assert!(report.count(NodeOutcome::Pending) > 10, "the simulation reached them: {}", report.tally());
+    }
 }
 
 #[test]
