@@ -1,6 +1,7 @@
 //! A lab to explore by hand.
 
 use std::thread;
+use std::time::Duration;
 
 use ebbtide_lab::{Lab, Policy, Result, Router, Service, Workload};
 
@@ -30,7 +31,9 @@ Logs are in {logs}. Ctrl-C removes everything.",
         vtysh = lab.vtysh_command(Router::Edge).join(" "),
         logs = lab.path(""),
     );
-    loop {
-        thread::park();
-    }
+    lab.with_power_cycles(Duration::from_secs(2), || {
+        loop {
+            thread::park();
+        }
+    })
 }
