@@ -207,9 +207,18 @@ impl StatusInput<'_> {
             };
             let own_wait = (run.stage() == NodeStage::Rebooting)
                 .then(|| StatusReason::since(&MaintenanceReason::AwaitingBoot.explain(), run.stage_since()));
+            // A run that was called off does nothing more for a node that has failed.
+            let is_left = headers
+                .get(name)
+                .is_some_and(|it| it.control == RunControl::Cancel || it.end == Some(RunEnd::Cancelled));
+            let restore = is_left.then(|| format!("once it is well, run ebbtide restore {}", quoted(&node.name)));
             let failure = run.failure.as_ref().map(|failure| failure.reason.clone());
-            out.wait = failure.or(driver.and_then(|driver| driver.wait.as_deref().cloned())).or(own_wait);
-            out.needs_person = run.failure.is_some() || is_blocked(&out.wait);
+            let failure = failure.map(|reason| StatusReason { fix: restore.or(reason.fix), ..reason });
+            let is_put_back = run.is_in_action() && node.intact_record().is_none();
+            let trouble = failure.or(is_put_back.then(|| (&MaintenanceReason::PutBackEarly.explain()).into()));
+            out.needs_person = trouble.is_some();
+            out.wait = trouble.or(driver.and_then(|driver| driver.wait.as_deref().cloned())).or(own_wait);
+            out.needs_person |= is_blocked(&out.wait);
         }
         Some(out)
     }

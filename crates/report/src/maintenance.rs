@@ -167,9 +167,11 @@ pub fn summary(report: &MaintenanceReport) -> Vec<String> {
         let why = node.reason.as_ref().map(|why| explained(&explanation(why))).unwrap_or_default();
         match node.outcome {
             NodeOutcome::Skipped => add(2, "", format!("skipped: {why}")),
-            NodeOutcome::Failed if is_forecast => {
-                add(3, ERROR, why.replacen("the drain failed", "the drain would fail", 1))
-            }
+            NodeOutcome::Failed if is_forecast => add(
+                3,
+                ERROR,
+                why.replacen("the drain failed", "the drain would fail", 1).replacen("did not", "would not", 1),
+            ),
             NodeOutcome::Failed if node.output.is_empty() => add(3, ERROR, why),
             NodeOutcome::Failed => {
                 let output = Vec::from_iter(node.output.lines().map(|line| format!("    | {}", plain(line))));
@@ -214,6 +216,9 @@ pub(crate) fn outcome(report: &MaintenanceReport) -> String {
         (Some(RunEnd::Incomplete), _) => format!("Run {run} is incomplete: {tally}."),
         (Some(RunEnd::Cancelled), _) => {
             format!("Run {run} was cancelled, with {} node(s) done.", report.count(NodeOutcome::Done))
+        }
+        (Some(RunEnd::Failed), _) if report.problems.iter().any(|problem| problem.code == "RunTaken") => {
+            format!("Run {run} goes on in another process: {tally}. ebbtide status shows it.")
         }
         (Some(RunEnd::Failed), _)
             if report.nodes.iter().all(|node| node.stages.is_empty())

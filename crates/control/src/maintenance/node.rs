@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ebbtide_domain::duration::{after, between, stepped};
 use ebbtide_domain::{
-    ActionRecord, Ending, Need, Node, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict,
+    ActionRecord, Ending, Need, Node, NodeRecord, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict,
 };
 use ebbtide_drain::{DrainOptions, Report, RestoreOptions, Selection, Targets};
 use jiff::Timestamp;
@@ -33,6 +33,7 @@ pub(super) struct NodeTurn<'t> {
     pub has_company: bool,
     pub next_assignment: &'t mut u64,
     pub deferred: &'t mut BTreeSet<String>,
+    pub timed: &'t mut BTreeSet<String>,
 }
 
 /// What this process remembers of a node in its present stage.
@@ -73,10 +74,15 @@ impl NodeWork {
             self.lease.observe(cx, node);
         }
         let mut run = stored.clone();
+        if stored.is_in_action() && !action::is_drained(cx, node) {
+            note_put_back(&mut run);
+            let name = cx.options.name.clone();
+            cx.record(node).nodes.insert(name, run.clone());
+        }
         let next = match stored.stage() {
             NodeStage::Draining => self.drain(cx, node, &mut run, turn),
             NodeStage::Acting => self.act(cx, node, &mut run, turn),
-            NodeStage::Rebooting => await_boot(cx, node, stored),
+            NodeStage::Rebooting => await_boot(cx, node, stored, turn),
             NodeStage::Restoring if !action::delete_pod(cx, node, stored) => None,
             NodeStage::Restoring => self.restore(cx, node, &mut run, turn),
             NodeStage::Recovering => await_pdbs(cx, node, stored),
@@ -90,6 +96,7 @@ impl NodeWork {
             Some(Ok(NodeStage::Released)) if run.failure.is_none() => return drop(cx.record(node).nodes.remove(&name)),
             Some(Ok(stage)) => enter(&mut run, stage, cx.wall),
             Some(Err(reason)) => {
+                turn.timed.remove(&node.name);
                 run.failure =
                     Some(RunFailure { attempt: turn.attempt, reason: StatusReason::since(&reason.explain(), cx.wall) });
                 match stored.stage() {
@@ -100,6 +107,9 @@ impl NodeWork {
                     _ => {}
                 }
             }
+        }
+        if run.is_over() {
+            (run.recovery, run.timed) = (None, turn.timed.contains(&node.name));
         }
         if has_rebooted(node, &run) {
             run.boot_after.clone_from(&node.machine.boot_id);
@@ -134,6 +144,7 @@ impl NodeWork {
             holder: options.holder(),
             reason: reason.unwrap_or_else(|| format!("maintenance: {}", action.name)),
             timeout: options.drain.timeout.or(Some(settings.drain_timeout.0)),
+            counts_ready: true,
             // The controller evicts its own pod, and the next leader goes on.
             own_pod: if options.is_command() { options.drain.own_pod.clone() } else { Default::default() },
             ..options.drain.clone()
@@ -152,6 +163,7 @@ impl NodeWork {
             Ending::Done if !action::is_drained(cx, node) => Some(Err(MaintenanceReason::NoLongerDrained)),
             Ending::Done => {
                 run.boot_before.clone_from(&node.machine.boot_id);
+                run.recovery = node.undo.get().map(NodeRecord::recovery);
                 run.action = Some(action::new_record(cx, node, action));
                 turn.may_start.then_some(Ok(NodeStage::Acting))
             }
@@ -178,6 +190,7 @@ impl NodeWork {
             holder: cx.options.holder(),
             // A drain that was called off may have evicted pods too, and the next drain would not know of them.
             wait_ready: run.failure.is_none(),
+            recovery: run.recovery.clone().filter(|_| after_action),
             timeout: Some(cx.config.settings.recovery_timeout.0),
             skipped_witnesses: cx.options.drain.skipped_witnesses.clone(),
             // An earlier process may have finished the restore, and not have recorded that.
@@ -212,13 +225,23 @@ impl NodeWork {
 /// `None` while the stage goes on, and then the next stage or the failure.
 type StageEnd = Option<Result<NodeStage, MaintenanceReason>>;
 
-fn await_boot(cx: &mut RunContext, node: &Node, run: &NodeRun) -> StageEnd {
+/// Pods and traffic may have come back to a machine that its action then took down.
+fn note_put_back(run: &mut NodeRun) {
+    let reason = StatusReason::from(&MaintenanceReason::PutBackEarly.explain());
+    run.unverified.retain(|why| why.code != reason.code);
+    run.unverified.insert(0, reason);
+    run.drained = Some(Verdict::Unverified);
+}
+
+fn await_boot(cx: &mut RunContext, node: &Node, run: &NodeRun, turn: &NodeTurn) -> StageEnd {
     if has_rebooted(node, run) {
         return Some(Ok(NodeStage::Restoring));
     }
     cx.wait(Some(node), &MaintenanceReason::AwaitingBoot);
     let record = run.action.clone().unwrap_or_default();
-    cx.reached(record.time_limit).then(|| Err(action::not_rebooted(node, &record)))
+    // A person who has restored the node and called the run off has given up on the reboot.
+    let is_given_up = turn.is_called_off && node.undo.is_absent() && node.is_ready();
+    (is_given_up || cx.reached(record.time_limit)).then(|| Err(action::not_rebooted(node, &record)))
 }
 
 fn await_pdbs(cx: &mut RunContext, node: &Node, run: &NodeRun) -> StageEnd {

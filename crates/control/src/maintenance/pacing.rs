@@ -13,17 +13,21 @@ use super::survey::Survey;
 /// What a node is expected to take before any has been timed.
 const FIRST_ESTIMATE: Duration = Duration::from_mins(10);
 
-/// The longest that a node of this run has taken.
-fn estimate(survey: &Survey, windows: &[Window]) -> Duration {
+/// The longest that a node of this run has taken. The error is the shortest, if no window is long enough for any.
+fn estimate(survey: &Survey, windows: &[Window]) -> Result<Duration, Duration> {
     let took = |run: &NodeRun| {
         // A node that was tried again began its last attempt with a new drain, or not at all.
         let began = run.stages.iter().rfind(|start| start.stage == NodeStage::Draining).map(|start| start.at);
         between(began.unwrap_or(run.began()), run.stage_since())
     };
     let longest_window = windows.iter().map(Window::duration).max().unwrap_or_default();
-    // An estimate that no window fits, as after a node that stood failed for a day, would stop the run for ever.
-    let timed = survey.done().map(|(_, run)| took(run)).filter(|took| *took < longest_window).max();
-    timed.unwrap_or(FIRST_ESTIMATE.min(longest_window / 2))
+    // One slow node, or one that stood failed for a day, must not stop the run for ever.
+    let fitting = survey.done().map(|(_, run)| took(run)).filter(|took| *took < longest_window).max();
+    match (fitting, survey.done().filter(|(_, run)| run.timed).map(|(_, run)| took(run)).min()) {
+        (Some(longest), _) => Ok(longest),
+        (None, Some(shortest)) => Err(shortest),
+        (None, None) => Ok(FIRST_ESTIMATE.min(longest_window / 2)),
+    }
 }
 
 /// Why no node may begin at `now`, and when to look again.
@@ -32,9 +36,14 @@ pub(super) fn closed_window(
     windows: &[Window],
     now: Timestamp,
 ) -> Option<(MaintenanceReason, Option<Timestamp>)> {
-    let estimate = estimate(survey, windows);
-    let fits = |window: &Window| window.closes(now).is_some_and(|end| after(now, estimate) <= end);
-    if windows.is_empty() || windows.iter().any(fits) {
+    if windows.is_empty() {
+        return None;
+    }
+    let estimate = match estimate(survey, windows) {
+        Ok(estimate) => estimate,
+        Err(took) => return Some((MaintenanceReason::WindowTooShort(Duration::from_secs(took.as_secs())), None)),
+    };
+    if windows.iter().any(|window| window.closes(now).is_some_and(|end| after(now, estimate) <= end)) {
         return None;
     }
     let opens = windows.iter().filter_map(|window| window.opens_after(now)).min();

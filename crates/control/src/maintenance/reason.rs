@@ -14,6 +14,9 @@ pub enum MaintenanceReason {
     /// No window is open for long enough to do another node. The run goes on in the next one.
     #[error("no window is open for the {} that a node is expected to take{}", show(*.estimate), next_window(.opens))]
     WindowClosed { estimate: Duration, opens: Option<Timestamp> },
+    /// Every node so far has taken longer than the longest window. Make the window longer.
+    #[error("a node takes {}, and no window is that long", show(*.0))]
+    WindowTooShort(Duration),
     /// A configured gate is closed, or cannot be read. Clear the cause, or silence the alert.
     #[error("gate {gate} is closed: {why}")]
     GateClosed { gate: String, why: String },
@@ -76,7 +79,7 @@ pub enum MaintenanceReason {
     /// The node did not report a new boot ID in time. Check its console, and run again once it is back.
     #[error("the node did not come back with a new boot ID in time")]
     NotRebooted,
-    /// The node, its routes or its workloads were not back in time. Clear the cause, and run again.
+    /// The node, its routes or its workloads were not back in time. Clear the cause, or raise `--max-failures`, and run again.
     #[error("the node or its workloads did not recover: {why}")]
     NotRecovered { why: String, fix: Option<String> },
     /// The Node was deleted or replaced during its action, or after it had failed. Check the machine, and run again.
@@ -86,8 +89,8 @@ pub enum MaintenanceReason {
     /// More nodes have failed than `--max-failures` allows. Each of them says why.
     #[error("{failed} node(s) failed, and the run allows {allowed}")]
     TooManyFailures { failed: usize, allowed: usize },
-    /// A gate stayed closed for `maintenance.gateTimeout`. Clear the cause, and run again.
-    #[error("gave up after {}: {why}", show(*.waited))]
+    /// A gate stayed closed for `maintenance.gateTimeout`, or no window is long enough. Clear the cause, and run again.
+    #[error("gave up{}: {why}", if .waited.is_zero() { String::new() } else { format!(" after {}", show(*.waited)) })]
     GateTimeout { waited: Duration, why: String },
     /// The API server would refuse the action's pod. Allow it, or set `maintenance.namespace`.
     #[error("the action's pod would be refused: {0}")]
@@ -101,6 +104,9 @@ pub enum MaintenanceReason {
     /// The run's state cannot be read from or written to the Nodes. Check the RBAC permissions and the API server.
     #[error("the run's state cannot be kept: {0}")]
     StateUnavailable(String),
+    /// The node was uncordoned or restored during its action, so it may have had pods and traffic when it went down.
+    #[error("it was put back into service during its action")]
+    PutBackEarly,
     /// Alertmanager did not take a node's silence, so its alerts may fire. The run goes on.
     #[error("its alerts could not be silenced at gate {gate}: {why}")]
     NotSilenced { gate: String, why: String },
@@ -113,7 +119,7 @@ fn next_window(opens: &Option<Timestamp>) -> String {
 impl MaintenanceReason {
     pub fn explain(&self) -> Explanation {
         let waiting_helps = match self {
-            Self::Paused { .. } => Some(WaitingHelps::No),
+            Self::Paused { .. } | Self::WindowTooShort(_) => Some(WaitingHelps::No),
             Self::GateClosed { .. }
             | Self::ApiServerNotReady(_)
             | Self::NodesNotReady(_)
@@ -126,9 +132,9 @@ impl MaintenanceReason {
         Explanation { waiting_helps, fix: self.fix(), ..Explanation::plain(self.into(), self) }
     }
 
-    /// Whether a wait with this code is one of the gates.
+    /// Whether a wait with this code is a closed gate, or stalls the run as one does.
     pub fn is_gate(code: &str) -> bool {
-        ["GateClosed", "ApiServerNotReady", "NodesNotReady"].contains(&code)
+        ["GateClosed", "ApiServerNotReady", "NodesNotReady", "WindowTooShort"].contains(&code)
     }
 
     fn fix(&self) -> Option<String> {
@@ -140,7 +146,7 @@ impl MaintenanceReason {
             Self::DrainFailed { fix, .. } | Self::NotRecovered { fix, .. } => return fix.clone(),
             Self::ActionFailed { node, .. } | Self::ActionCutOff { node } => {
                 format!(
-                    "check the machine, then run ebbtide restore {}; only a run with a new name repeats the action",
+                    "check the machine, then run ebbtide restore {} --wait-ready; only a run with a new name repeats the action",
                     quoted(node)
                 )
             }

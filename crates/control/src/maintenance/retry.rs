@@ -34,7 +34,8 @@ pub(super) fn retried(
     };
     let mut run = NodeRun { failure: None, ..run.clone() };
     if stage == NodeStage::Draining {
-        run.action = None;
+        (run.action, run.recovery) = (None, None);
+        run.unverified.clear();
     }
     enter(&mut run, if stage == NodeStage::Draining && !is_chosen { NodeStage::Undoing } else { stage }, cx.wall);
     Some(run)

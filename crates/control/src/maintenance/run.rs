@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ebbtide_domain::duration::between;
 use ebbtide_domain::{
-    Job, Need, Node, NodeStage, Outcome, RouteView, RunControl, RunEnd, RunHeader, Snapshot, StatusReason, Step, listed,
+    Job, Need, Node, NodeRun, NodeStage, Outcome, RouteView, RunControl, RunEnd, RunHeader, Snapshot, StatusReason,
+    Step, WaitingHelps, listed,
 };
 use ebbtide_drain::{NodeWait, Settings};
 use jiff::Timestamp;
@@ -284,7 +285,8 @@ impl RunState {
 
     /// How the run ends if no node is in progress, or `None` if another is to be begun.
     fn verdict(&self, cx: &RunContext, survey: &Survey) -> Option<RunEnd> {
-        let done = survey.done().filter(|(_, run)| !cx.options.was_done_otherwise(run));
+        let is_proven = |run: &NodeRun| run.is_verified() || !cx.options.drain.require_verified;
+        let done = survey.done().filter(|(_, run)| !cx.options.was_done_otherwise(run) && is_proven(run));
         let is_short = !survey.skipped.is_empty() || done.count() < survey.begun.len();
         match control(cx.options, survey.header.as_ref()) {
             RunControl::Cancel => Some(RunEnd::Cancelled),
@@ -343,6 +345,7 @@ impl RunState {
                 has_company: self.in_progress.len() > 1,
                 next_assignment: &mut self.next_assignment,
                 deferred: &mut self.selection.deferred,
+                timed: &mut self.selection.timed,
             };
             self.nodes.entry(node.name.clone()).or_default().advance(cx, node, run, &mut turn);
         }
@@ -360,7 +363,8 @@ impl RunState {
         next.wait = header.wait.clone().filter(is_same).or_else(|| Some(StatusReason::since(wait.as_ref()?, cx.wall)));
         next.unfinished = survey.unfinished(header.attempt);
         next.pending = if options.action.is_some() { survey.pending.len() } else { header.pending };
-        let awaits_window = self.in_progress.is_empty() && wait.is_some_and(|wait| wait.code == "WindowClosed");
+        let awaits_window = self.in_progress.is_empty()
+            && wait.is_some_and(|wait| ["WindowClosed", "WindowTooShort"].contains(&wait.code));
         next.driver = Some(renewed(cx, header, (is_resting && !is_busy) || awaits_window));
         if verdict.is_some() && !is_busy {
             (next.end, next.driver) = (verdict, None);
@@ -383,17 +387,13 @@ impl RunState {
     }
 
     fn limit_gate_wait(&mut self, cx: &mut RunContext) {
-        let closed = cx
-            .waits
-            .iter()
-            .find(|(_, wait)| MaintenanceReason::is_gate(wait.code))
-            .map(|(_, wait)| wait.message.clone());
+        let closed = cx.waits.iter().map(|(_, wait)| wait).find(|wait| MaintenanceReason::is_gate(wait.code)).cloned();
         self.gate_closed_since = closed.as_ref().map(|_| self.gate_closed_since.unwrap_or(cx.now));
-        if let Some((why, since)) = closed.zip(self.gate_closed_since).filter(|_| cx.options.is_command())
-            && cx.elapsed(since, cx.config.settings.gate_timeout.0)
+        if let Some((wait, since)) = closed.zip(self.gate_closed_since).filter(|_| cx.options.is_command())
+            && (wait.waiting_helps == Some(WaitingHelps::No) || cx.elapsed(since, cx.config.settings.gate_timeout.0))
         {
             let waited = Duration::from_secs(between(since, cx.now).as_secs());
-            self.stop = Some(MaintenanceReason::GateTimeout { waited, why });
+            self.stop = Some(MaintenanceReason::GateTimeout { waited, why: wait.message });
             cx.elapsed(cx.now, Duration::from_millis(1));
         }
     }

@@ -24,6 +24,8 @@ pub(super) struct NodeSelection {
     beginning: Option<(String, String, NodeRun)>,
     /// The nodes whose drain was refused beside others. They wait until they can go alone.
     pub deferred: BTreeSet<String>,
+    /// The nodes that this process has begun, and that have not failed.
+    pub timed: BTreeSet<String>,
     /// The nodes on which this process has been found to run.
     pub own_nodes: BTreeSet<String>,
     /// When the last node stopped being in progress.
@@ -83,6 +85,7 @@ impl NodeSelection {
                 ..NodeRun::default()
             };
             self.beginning = Some((node.name.clone(), node.version.clone(), run));
+            self.timed.insert(node.name.clone());
             self.is_beginning(cx);
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Record, Verdict};
+use super::{Driver, Record, Recovery, Verdict};
 use crate::explanation::StatusReason;
 use crate::metadata::Key;
 use crate::objects::Node;
@@ -106,6 +106,12 @@ pub struct NodeRun {
     /// How many healthy pods each PDB had that covers an operator's pod here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub healthy: BTreeMap<Key, u32>,
+    /// A copy from the drain's record until the node is done, because anyone's restore removes that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+    /// One process took it from its drain to its end with no failure, so its time says how long a node takes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timed: bool,
     pub boot_before: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub boot_after: String,
@@ -210,6 +216,15 @@ impl NodeRun {
     /// Whether the node is back in service, with nothing left to do.
     pub fn is_over(&self) -> bool {
         matches!(self.stage(), NodeStage::Done | NodeStage::Released)
+    }
+
+    pub fn is_verified(&self) -> bool {
+        [self.drained, self.restored] == [Some(Verdict::Verified); 2]
+    }
+
+    /// Whether the machine may go off at any moment.
+    pub fn is_in_action(&self) -> bool {
+        self.failure.is_none() && matches!(self.stage(), NodeStage::Acting | NodeStage::Rebooting)
     }
 
     /// Whether a process should be working on the node.

@@ -20,7 +20,7 @@ pub use maintenance::{
     ActionRecord, MAINTENANCE_KEY, MaintenanceRecord, NodeRun, NodeStage, REBOOT_REQUIRED_KEY, RunControl, RunEnd,
     RunFailure, RunHeader, StageStart,
 };
-pub use node::{Boot, EarlyStop, LabelUndo, Loss, NodeRecord, Serving, Stage, Verdict};
+pub use node::{Boot, EarlyStop, LabelUndo, Loss, NodeRecord, Recovery, Serving, Stage, Verdict};
 pub use pod::PodRecord;
 pub use stored::{Record, Stored, encode};
 

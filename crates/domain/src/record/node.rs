@@ -120,6 +120,11 @@ impl NodeRecord {
         self.holders.keys().chain(self.deadlines.iter().map(|deadline| &deadline.holder))
     }
 
+    pub fn recovery(&self) -> Recovery {
+        let since = self.holders.values().map(|holder| holder.since).min();
+        Recovery { since, serving: self.serving.clone(), staying: self.staying.clone() }
+    }
+
     /// Why its holders have it out of service.
     pub fn reasons(&self) -> String {
         let reasons = self.holders.values().map(|holder| holder.reason.as_str()).filter(|reason| !reason.is_empty());
@@ -196,6 +201,16 @@ pub struct Serving {
     /// `None` where the drain had no reason to read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready: Option<u32>,
+}
+
+/// The part of a node's record that says when its workloads have recovered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recovery {
+    /// When the drain began.
+    pub since: Option<Timestamp>,
+    pub serving: Vec<Serving>,
+    pub staying: BTreeSet<Key>,
 }
 
 /// The boot in which the node was drained. After another, it tells a pod's old status from a new one.

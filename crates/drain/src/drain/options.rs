@@ -30,6 +30,8 @@ pub struct DrainOptions {
     pub dry_run: Option<DryRun>,
     pub allow_outage: AllowOutage,
     pub wait_ready: bool,
+    /// Record how many ready pods each workload has, for a restore that waits for them.
+    pub counts_ready: bool,
     pub jobs: JobMode,
     /// Whether the other pods are evicted while one can never be: when the machine may stop at any moment, and in a
     /// forecast, to see what comes next.
@@ -127,6 +129,7 @@ impl DrainOptions {
             dry_run: None,
             allow_outage: AllowOutage::Named(BTreeSet::new()),
             wait_ready: false,
+            counts_ready: false,
             jobs: JobMode::Auto,
             passes_blocked_pods: false,
             own_pod: OwnPod::default(),

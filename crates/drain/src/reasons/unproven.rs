@@ -84,6 +84,9 @@ pub enum Unproven {
     /// The node has no undo record. Use `kubectl uncordon` for a cordon that is not ebbtide's.
     #[error("ebbtide has not drained this node, so there is nothing to undo")]
     NotDrained,
+    /// A person or an earlier process restored the node during its maintenance. Its workloads were still waited for.
+    #[error("it had been restored already, so the return of its routes was not seen")]
+    RestoredAlready,
     /// Another user or a Drain still has the node. Ask them, or pass `--force`.
     #[error("node {node} is still out of service, as it is held by {}", listed(.holders))]
     StillHeld { node: String, holders: Vec<String> },

@@ -14,13 +14,14 @@ use crate::job::{StepContext, StepResult};
 pub(super) struct EndingHolders(BTreeSet<String>);
 
 impl EndingHolders {
-    pub fn of(options: &RestoreOptions, record: &NodeRecord) -> Self {
+    pub fn of(job: &StepContext, options: &RestoreOptions, node: &Node, record: &NodeRecord) -> Self {
         let mut names = BTreeSet::from([options.holder.clone()]);
         if options.release == Release::OwnOrSole {
             names.insert(CLI_HOLDER.into());
             let holders = Vec::from_iter(record.holders.keys().filter(|name| *name != GUARD_HOLDER));
             if let [sole] = holders[..]
                 && is_command(sole)
+                && !is_working_run(job, node, sole)
             {
                 names.insert(sole.clone());
             }
@@ -45,6 +46,15 @@ impl EndingHolders {
         let is_held = left.holders.keys().any(|holder| holder != GUARD_HOLDER || node.is_marked_by_others());
         (is_held && !node.is_stale()).then_some(left)
     }
+}
+
+/// Whether `holder` is a maintenance run whose process is at work on the node, and may reboot it at any moment.
+fn is_working_run(job: &StepContext, node: &Node, holder: &str) -> bool {
+    let mut runs =
+        node.maintenance_runs().filter(|(name, run)| maintenance_holder(name) == holder && run.is_in_progress());
+    let Some((name, _)) = runs.next() else { return false };
+    let leases = job.snapshot.nodes.values().filter_map(|node| node.maintenance.get()?.runs.get(name)?.driver.as_ref());
+    leases.map(|lease| job.to_monotonic(lease.expires)).any(|expires| expires > job.now)
 }
 
 /// It takes no lease, so that it need not wait for the drain that stays.

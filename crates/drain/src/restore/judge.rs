@@ -7,11 +7,10 @@ use jiff::Timestamp;
 
 use super::kubelet::KubeletLiveness;
 use super::options::RestoreOptions;
-use super::readiness::await_staying_pods;
+use super::readiness::await_workloads;
 use super::{routes, traffic};
-use crate::job::{StepContext, StepResult, all};
+use crate::job::{StepContext, StepResult};
 use crate::reasons::Unproven;
-use crate::recovery::await_recovery;
 use crate::report::WitnessReport;
 use crate::verdict::Judgement;
 
@@ -47,7 +46,7 @@ pub(super) fn judge(
         unproven.extend(await_return(job, options, node, record, *at, reports)?);
     }
     if options.wait_ready {
-        all([await_recovery(job, record), await_staying_pods(job, node, record)])?;
+        await_workloads(job, node, &record.recovery())?;
     }
     let is_needed = |list: RecordList| {
         list.is_needed_by_restore() || (options.wait_ready && matches!(list, RecordList::Serving | RecordList::Staying))

@@ -13,7 +13,7 @@ use super::holders::EndingHolders;
 use super::judge::{Undone, judge, kept_cordon};
 use super::kubelet::KubeletLiveness;
 use super::options::{Release, RestoreOptions};
-use super::readiness::await_readiness;
+use super::readiness::{await_readiness, await_workloads};
 use crate::job::{Halt, StepContext, StepResult, all};
 use crate::levers::undo;
 use crate::reasons::{Note, Problem, Unproven, Wait};
@@ -104,6 +104,15 @@ impl NodeRestore {
         name: &str,
         stop: Option<&Problem>,
     ) -> bool {
+        let kept = job.snapshot.nodes.get(name).zip(options.recovery.as_ref());
+        if let Some((node, recovery)) = kept.filter(|_| self.ending() == Some(Ending::Done)) {
+            let recovered = job.await_fresh_snapshot().and_then(|()| await_workloads(job, node, recovery));
+            match recovered.map_err(|halt| problem_of(halt, stop)) {
+                Ok(()) => {}
+                Err(Some(problem)) => self.fail(job, &problem),
+                Err(None) => return false,
+            }
+        }
         if self.state != RestoreState::Restored {
             return true;
         }
@@ -178,7 +187,8 @@ impl NodeRestore {
         if !node.unschedulable {
             job.emit(Event::Uncordoned { already: true });
         }
-        job.set_judgement(&node.name, &Judgement::unproven([kept_cordon(node).unwrap_or(Unproven::NotDrained)]));
+        let why = if options.recovery.is_some() { Unproven::RestoredAlready } else { Unproven::NotDrained };
+        job.set_judgement(&node.name, &Judgement::unproven([kept_cordon(node).unwrap_or(why)]));
         Ok(RestoreState::Ended(Ending::Done))
     }
 
@@ -197,7 +207,7 @@ impl NodeRestore {
         {
             return Ok(RestoreState::Undoing);
         }
-        let leaving = self.leaving.get_or_insert_with(|| EndingHolders::of(options, record));
+        let leaving = self.leaving.get_or_insert_with(|| EndingHolders::of(job, options, node, record));
         if let Some(left) = leaving.remaining_record(options, node, record) {
             holders::leave(job, options, node, &left)?;
             let held = Unproven::StillHeld { node: node.name.clone(), holders: left.describe_holders() };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ebbtide_domain::{CLI_HOLDER, DryRun};
+use ebbtide_domain::{CLI_HOLDER, DryRun, Recovery};
 
 use crate::reasons::Unproven;
 use crate::targets::Targets;
@@ -14,6 +14,8 @@ pub struct RestoreOptions {
     pub wait: bool,
     /// Whether to wait for the workloads that lost a pod, too.
     pub wait_ready: bool,
+    /// What the caller has kept of the only node's record. It is waited for even if the record is gone.
+    pub recovery: Option<Recovery>,
     pub timeout: Option<Duration>,
     pub dry_run: Option<DryRun>,
     pub skipped_witnesses: Vec<String>,
@@ -58,6 +60,7 @@ impl RestoreOptions {
             nodes,
             wait: true,
             wait_ready: false,
+            recovery: None,
             timeout: Some(Self::DEFAULT_TIMEOUT),
             dry_run: None,
             skipped_witnesses: Vec::new(),

@@ -1,11 +1,12 @@
-//! Waits until a node's DaemonSet pods and static pods are ready again.
+//! Waits until a node's pods are ready again.
 
-use ebbtide_domain::{Endpoint, Key, Need, Node, NodeRecord, Pod, Snapshot, Workload, WorkloadRef};
+use ebbtide_domain::{Endpoint, Key, Need, Node, NodeRecord, Pod, Recovery, Snapshot, Workload, WorkloadRef};
 use jiff::Timestamp;
 
 use crate::job::{StepContext, StepResult, all};
 use crate::levers::When;
 use crate::reasons::Wait;
+use crate::recovery::await_recovery;
 
 /// Halts until the node has the pods that it needs before it announces.
 pub(super) fn await_readiness(job: &mut StepContext, node: &Node, record: &NodeRecord) -> StepResult {
@@ -22,11 +23,14 @@ pub(super) fn await_readiness(job: &mut StepContext, node: &Node, record: &NodeR
     all(record.daemon_sets.iter().filter(|key| !is_kept_away(key)).map(|key| await_pod(job, node, key)))
 }
 
-/// Halts until the pods that stayed through the drain are ready. A reboot or a patch restarts them, and may break them.
-/// The node is schedulable by now, because they may depend on a pod that had to wait for it.
-pub(super) fn await_staying_pods(job: &mut StepContext, node: &Node, record: &NodeRecord) -> StepResult {
+/// Halts until the workloads that lost a pod are ready, and the pods that stayed, which a reboot or a patch may break.
+/// The node is schedulable by now, because those may depend on a pod that had to wait for it.
+pub(super) fn await_workloads(job: &mut StepContext, node: &Node, recovery: &Recovery) -> StepResult {
     job.require(Need::PodsOn(node.name.clone()))?;
-    all(record.staying.iter().map(|key| await_pod(job, node, key)))
+    // Whoever still holds the node may have switched it off.
+    let staying = recovery.staying.iter().filter(|_| !node.is_claimed() || node.is_stale());
+    let staying = all(staying.map(|key| await_pod(job, node, key)));
+    all([await_recovery(job, recovery), staying])
 }
 
 fn pods_named<'a>(snapshot: &'a Snapshot, node: &'a Node, key: &'a Key) -> impl Iterator<Item = &'a Pod> {

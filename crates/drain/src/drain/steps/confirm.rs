@@ -58,5 +58,5 @@ fn await_volumes_detached(job: &mut StepContext, node: &Node, emptied: Timestamp
 /// For `--wait-ready`.
 fn await_replacements(cx: &mut NodeContext) -> StepResult {
     let record = cx.record()?;
-    if cx.options.wait_ready { await_recovery(cx.job, record) } else { Ok(()) }
+    if cx.options.wait_ready { await_recovery(cx.job, &record.recovery()) } else { Ok(()) }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebbtide_domain::duration::after;
-use ebbtide_domain::{ActionTarget, Key, Loss, Need, NodeRecord, NodeWrite, Pod, Service, Serving, Taint};
+use ebbtide_domain::{ActionTarget, Key, Loss, Need, NodeWrite, Pod, Service, Taint};
 use jiff::Timestamp;
 
 use super::interface::{DrainStep, StepInput};
@@ -23,6 +23,7 @@ use crate::drain::{Extent, NodeStep};
 use crate::job::{Halt, StepResult, all};
 use crate::levers::add_taint;
 use crate::reasons::Wait;
+use crate::recovery::record_workload;
 use crate::surge::{SurgeMode, SurgePurpose, undo_surge};
 
 /// How long a deadline lets the write before the first eviction take.
@@ -92,27 +93,10 @@ fn record_pods(cx: &mut NodeContext, pods: &NodePods) -> StepResult {
     if withdrawal.is_timed && pods.running().any(|pod| cx.job.snapshot.services_of(pod).any(Service::is_external)) {
         record.losses.insert(Loss::Timed);
     }
+    let counts = cx.options.wait_ready || cx.options.counts_ready;
     let replaced = pods.running().filter(|pod| pod.daemon_set().is_none());
-    all(replaced.map(|pod| record_workload(cx, pod, &mut record)))?;
+    all(replaced.map(|pod| record_workload(cx.job, pod, counts, &mut record)))?;
     cx.store(record, write)
-}
-
-/// Only `--wait-ready` reads how many ready pods the workload has. For a later restore, its name is enough.
-fn record_workload(cx: &mut NodeContext, pod: &Pod, record: &mut NodeRecord) -> StepResult {
-    let (snapshot, wait_ready) = (cx.job.snapshot, cx.options.wait_ready);
-    let Some(mut workload) = pod.workload().filter(|_| wait_ready || pod.can_serve()) else { return Ok(()) };
-    let mut ready = None;
-    if wait_ready {
-        cx.job.require(Need::Workload(workload.clone()))?;
-        workload = snapshot.top_workload(pod).unwrap_or(workload);
-        cx.job.require(Need::Workload(workload.clone()))?;
-        let Some(found) = snapshot.workloads.get(&workload) else { return Ok(()) };
-        ready = Some(found.ready_replicas.max(pod.ready.into()));
-    }
-    if !record.serving.iter().any(|serving| serving.workload == workload) {
-        record.serving.push(Serving { workload, ready });
-    }
-    Ok(())
 }
 
 impl Evict {

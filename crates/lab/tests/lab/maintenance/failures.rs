@@ -73,6 +73,21 @@ fn a_daemon_set_pod_that_a_reboot_breaks_stops_the_run() -> Result<()> {
 }
 
 #[test]
+fn a_rollout_that_replaces_every_pod_with_a_broken_one_stops_the_run() -> Result<()> {
+    let lab = small_lab(2)?;
+    configure(&lab, json!({"maintenance": {"recoveryTimeout": "8s"}}))?;
+    let probe = json!({"exec": {"command": ["sh", "-c", "test ! -e broken"]}, "httpGet": null});
+    let spec = json!({"spec": {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 0}});
+    lab.deploy(&Workload::deployment("web").on(&["n1", "n2"]).container(json!({"readinessProbe": probe})).patch(spec))?;
+    let roll = r#"touch "$0"; kubectl rollout restart deployment/web; kubectl wait deployment/web --for condition=Available=false"#;
+
+    let failed = maintain(&lab, "--all -o json", &["sh", "-c", roll, &lab.path("pods/broken")])?.exits_with(1)?;
+    let failed = failed.says(&["deployment default/web has 0 of 2"])?.json()?;
+    assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_work_is_refused_and_other_peoples_nodes_are_skipped() -> Result<()> {
     let lab = small_lab(3)?;
     configure(&lab, json!({"maintenance": {"namespace": "strict"}}))?;

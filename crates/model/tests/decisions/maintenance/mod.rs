@@ -1,6 +1,7 @@
 //! Maintenance runs: tables for the order, the windows and the gates, and a seeded simulation for all together.
 
 mod later;
+mod recovery;
 mod simulation;
 
 use ebbtide_control::controller::ControllerSettings;
@@ -176,6 +177,25 @@ fn no_node_is_begun_that_would_outlast_the_window() {
     );
     let minutes = Vec::from_iter(actions(&world).iter().map(|(_, second)| second / 60));
     assert_eq!((report.outcome, minutes), (Some(RunEnd::Done), vec![10, 13, 24 * 60 + 10]));
+}
+
+#[test]
+fn a_run_stops_once_it_knows_that_no_window_is_long_enough() {
+    let windows = vec![from_value(json!({"start": START.strftime("%H:%M").to_string(), "duration": "2m"})).unwrap()];
+    let options = MaintenanceOptions { windows, ..reboot_all("1") };
+    let mut world = nodes(3).world();
+    let report = run_until(&mut process(options.clone(), json!({}), json!({}), "a"), &mut world, 300_000);
+    let why = report.stall().map(|why| why.message).unwrap_or_default();
+    assert_eq!((report.outcome, actions(&world).len()), (Some(RunEnd::Failed), 1));
+    assert!(why.starts_with("gave up: a node takes 3m"), "{why}");
+
+    // The time for which no process ran says nothing.
+    let mut world = nodes(2).world();
+    world.latencies.reboot = seconds(20);
+    run_until(&mut process(options.clone(), json!({}), json!({}), "a"), &mut world, 10);
+    world.advance_to(at(3600));
+    let report = run_until(&mut process(options, json!({}), json!({}), "b"), &mut world, 300_000);
+    assert_eq!((report.outcome, actions(&world).len()), (Some(RunEnd::Done), 2));
 }
 
 #[test]

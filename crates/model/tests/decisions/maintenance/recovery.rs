@@ -1,0 +1,149 @@
+//! When a node has recovered, while workloads change and people restore or uncordon it.
+
+use ebbtide_control::maintenance::{MaintenanceOptions, MaintenanceReport, MaintenanceSettings, control_write};
+use ebbtide_control::status::StatusInput;
+use ebbtide_domain::{Key, NodeStage, Pod, RunControl, RunEnd, Workload, WorkloadRef};
+use ebbtide_drain::{Release, Restore, RestoreOptions, Selection, Settings};
+use ebbtide_model::maintenance::MaintenanceRunner;
+use ebbtide_model::{Runner, World};
+use serde_json::json;
+
+use super::{actions, nodes, process, reboot_all, run_until};
+use crate::build::key;
+use crate::{at, finish, seconds};
+
+const HOUR: u64 = 3600;
+
+fn patch_all() -> MaintenanceOptions {
+    MaintenanceOptions { action: Some(MaintenanceSettings::default().command(vec!["patch".into()])), ..reboot_all("1") }
+}
+
+fn start(options: MaintenanceOptions, id: &str) -> MaintenanceRunner {
+    process(options, json!({}), json!({}), id)
+}
+
+/// Runs until n1 has reached `stage`, and a second more.
+fn reach(stage: NodeStage, options: MaintenanceOptions, world: &mut World) -> MaintenanceRunner {
+    let mut runner = start(options, "a");
+    while !world.state().nodes["n1"].maintenance_runs().any(|(_, run)| run.stage() == stage) {
+        assert!(!runner.is_finished(), "{:?}", runner.report(world).stall());
+        runner.step(world, at(HOUR));
+    }
+    let second = (world.now().as_second() - at(0).as_second()) as u64;
+    run_until(&mut runner, world, second + 2);
+    runner
+}
+
+fn restore_by_hand(release: Release, world: &mut World) {
+    let options =
+        RestoreOptions { release, holder: "user/bo".into(), wait: false, ..RestoreOptions::new(Selection::All) };
+    finish(Runner::new(Restore::new(options, Settings::default(), "bo".into())), world);
+}
+
+fn needs_person(world: &World) -> bool {
+    let (drains, maintenances, repairs) = Default::default();
+    let nodes = &world.state().nodes;
+    StatusInput { nodes, drains, maintenances, repairs, only: &[], now: world.now() }.status().needs_person
+}
+
+fn end(report: &MaintenanceReport, world: &World) -> (Option<RunEnd>, Option<String>, usize) {
+    (report.outcome, report.stall().map(|why| why.code), actions(world).len())
+}
+
+fn not_recovered() -> (Option<RunEnd>, Option<String>, usize) {
+    (Some(RunEnd::Failed), Some("NotRecovered".into()), 1)
+}
+
+fn pod_of(world: &World, app: &str) -> Pod {
+    let mut pods = world.state().pods.values();
+    Pod::clone(pods.find(|pod| pod.labels.get("app").is_some_and(|it| it == app)).expect("it has a pod"))
+}
+
+#[test]
+fn a_rollout_is_no_recovery_until_its_pods_are_ready() {
+    for is_broken in [true, false] {
+        let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+        let mut runner = reach(NodeStage::Acting, patch_all(), &mut world);
+        let [old, new] = ["web-1", "web-2"].map(|name| WorkloadRef::ReplicaSet(key(name)));
+        let (mut template, set) = (pod_of(&world, "web"), world.state().workloads[&old].clone());
+        world.scale(&old, 0, &template);
+        template.labels.insert(Pod::TEMPLATE_HASH.into(), "2".into());
+        template.owner.iter_mut().for_each(|owner| (owner.name, owner.uid) = ("web-2".into(), "new".into()));
+        let selector = ebbtide_domain::Selector::from_labels(template.labels.clone());
+        world.create_workload(new.clone(), Workload { uid: "new".into(), selector, ..set });
+        world.failing.extend(is_broken.then(|| "new".into()));
+        world.scale(&new, 3, &template);
+
+        let report = run_until(&mut runner, &mut world, 2 * HOUR);
+        assert_eq!(end(&report, &world), if is_broken { not_recovered() } else { (Some(RunEnd::Done), None, 3) });
+    }
+}
+
+#[test]
+fn what_was_ready_before_the_drain_counts_and_nothing_else() {
+    let broken = |pod: &mut Pod| pod.ready = false;
+    // Its replacement stays unready too.
+    let mut world = nodes(3).deployment("web", &["n1", "n2"]).edit_pods("web", broken).world();
+    world.failing.insert("ReplicaSet/web-1".into());
+    let report = run_until(&mut start(patch_all(), "a"), &mut world, 2 * HOUR);
+    assert_eq!(end(&report, &world), (Some(RunEnd::Done), None, 3));
+
+    let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+    let mut runner = reach(NodeStage::Acting, patch_all(), &mut world);
+    world.edit_pod("web-2", broken);
+    assert_eq!(end(&run_until(&mut runner, &mut world, 2 * HOUR), &world), not_recovered());
+}
+
+#[test]
+fn a_restore_by_hand_does_not_stand_in_for_the_recovery() {
+    let cluster = || {
+        let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+        world.failing.insert("ReplicaSet/web-1".into());
+        world
+    };
+    let mut world = cluster();
+    let mut runner = reach(NodeStage::Acting, patch_all(), &mut world);
+    restore_by_hand(Release::OwnOrSole, &mut world);
+    assert!(world.state().nodes["n1"].is_drained(), "it was taken from a run that is at work, without --force");
+    restore_by_hand(Release::All, &mut world);
+    assert_eq!(end(&run_until(&mut runner, &mut world, HOUR), &world), not_recovered());
+
+    let mut world = cluster();
+    assert_eq!(end(&run_until(&mut start(patch_all(), "a"), &mut world, HOUR), &world), not_recovered());
+    restore_by_hand(Release::OwnOrSole, &mut world);
+    assert!(world.state().nodes["n1"].undo.is_absent());
+    assert_eq!(end(&run_until(&mut start(patch_all(), "b"), &mut world, 2 * HOUR), &world), not_recovered());
+
+    let tolerant = MaintenanceOptions { max_failures: 3, ..patch_all() };
+    run_until(&mut start(tolerant, "c"), &mut world, 5 * HOUR);
+    assert_eq!(actions(&world).len(), 3);
+}
+
+#[test]
+fn a_node_that_is_uncordoned_during_its_action_is_unverified() {
+    for (require_verified, outcome) in [(false, RunEnd::Done), (true, RunEnd::Incomplete)] {
+        let (mut world, mut options) = (nodes(2).world(), reboot_all("1"));
+        options.drain.require_verified = require_verified;
+        let mut runner = reach(NodeStage::Rebooting, options, &mut world);
+        assert!(!needs_person(&world));
+        world.edit_node("n1", |node| node.unschedulable = false);
+        assert!(needs_person(&world));
+
+        let report = run_until(&mut runner, &mut world, HOUR);
+        let why = Vec::from_iter(report.nodes.iter().map(|node| node.unverified.first().map(|why| &*why.code)));
+        assert_eq!((report.outcome, report.verified, why), (Some(outcome), false, vec![Some("PutBackEarly"), None]));
+    }
+}
+
+#[test]
+fn a_cancel_does_not_wait_for_the_reboot_of_a_node_that_was_restored() {
+    let mut world = nodes(2).world();
+    world.latencies.reboot = seconds(2 * HOUR);
+    drop(reach(NodeStage::Rebooting, reboot_all("1"), &mut world));
+    restore_by_hand(Release::All, &mut world);
+    world.perform(&control_write(&world.state().nodes, "night", RunControl::Cancel).unwrap());
+    let mut cancel = start(MaintenanceOptions { action: None, ..reboot_all("1") }, "b");
+    assert_eq!(run_until(&mut cancel, &mut world, 40).outcome, Some(RunEnd::Cancelled));
+    let pods = Vec::from_iter(world.state().pods.values().map(|pod| &pod.key));
+    assert_eq!((pods, needs_person(&world)), (Vec::<&Key>::new(), false));
+}
