@@ -205,8 +205,7 @@ impl StatusInput<'_> {
                 }
                 (None, _) => run.stage().to_string(),
             };
-            let own_wait = (run.stage() == NodeStage::Rebooting)
-                .then(|| StatusReason::since(&MaintenanceReason::AwaitingBoot.explain(), run.stage_since()));
+            let own_wait = stage_wait(run).map(|wait| StatusReason::since(&wait.explain(), run.stage_since()));
             // A run that was called off does nothing more for a node that has failed.
             let is_left = headers
                 .get(name)
@@ -303,6 +302,17 @@ impl StatusInput<'_> {
             wait,
             needs_person,
         })
+    }
+}
+
+/// What a node waits for in the stages that have no drain or restore to say so.
+fn stage_wait(run: &NodeRun) -> Option<MaintenanceReason> {
+    let pdbs = run.healthy.keys().map(|pdb| format!("PDB {pdb}"));
+    let operators = Vec::from_iter(pdbs.chain(run.owned.iter().map(|owned| format!("{} {}", owned.kind, owned.name))));
+    match run.stage() {
+        NodeStage::Rebooting => Some(MaintenanceReason::AwaitingBoot),
+        NodeStage::Recovering if !operators.is_empty() => Some(MaintenanceReason::AwaitingOperators(operators)),
+        _ => None,
     }
 }
 

@@ -20,11 +20,19 @@ pub(crate) fn record_workload(job: &mut StepContext, pod: &Pod, counts: bool, re
     Ok(())
 }
 
-/// The pods that other drains have taken count too, or each of a series would settle for fewer than the one before.
+/// The pods that others in progress have taken count too, or each of a series would settle for fewer than the one before.
 fn count_ready(job: &mut StepContext, name: &WorkloadRef) -> StepResult<u32> {
     job.require(Need::Replicas(name.clone()))?;
     let ready = pods_of(job.snapshot, name).filter(|pod| pod.can_serve() && pod.deleting.is_none()).count() as u32;
-    let recorded = job.snapshot.nodes.values().filter_map(|node| node.undo.get()).flat_map(|record| &record.serving);
+    let is_in_progress =
+        |node: &&Node| node.driver.is_some() || node.maintenance_runs().any(|(_, run)| run.is_in_progress());
+    let recorded = job
+        .snapshot
+        .nodes
+        .values()
+        .filter(is_in_progress)
+        .filter_map(|node| node.undo.get())
+        .flat_map(|record| &record.serving);
     Ok(recorded.filter(|serving| serving.workload == *name).filter_map(|serving| serving.ready).fold(ready, u32::max))
 }
 

@@ -34,6 +34,7 @@ lenient! {
         affinity: Affinity,
         topology_spread_constraints: Vec<SpreadConstraint>,
         scheduler_name: String,
+        restart_policy: String,
         resource_claims: Vec<IgnoredAny>,
         scheduling_gates: Vec<IgnoredAny>,
     }
@@ -146,6 +147,7 @@ impl From<Pod> for domain::Pod {
                 .min(),
             deleting: metadata.deletion_timestamp.parse().ok(),
             grace_seconds: grace_seconds.max(0).try_into().unwrap_or(u32::MAX),
+            runs_to_completion: ["Never", "OnFailure"].contains(&spec.restart_policy.as_str()),
             mirror: metadata.annotations.contains_key(MIRROR_ANNOTATION),
             empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             host_network: spec.host_network,

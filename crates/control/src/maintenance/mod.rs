@@ -12,6 +12,7 @@ mod kubelet;
 mod name;
 mod node;
 mod notifications;
+mod operators;
 mod options;
 mod pacing;
 mod placement;

@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ebbtide_domain::duration::{after, between, stepped};
+use ebbtide_domain::duration::{between, stepped};
 use ebbtide_domain::{
-    ActionRecord, Ending, Need, Node, NodeRecord, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict,
+    ActionRecord, Ending, Node, NodeRecord, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict,
 };
 use ebbtide_drain::{DrainOptions, Report, RestoreOptions, Selection, Targets};
 use jiff::Timestamp;
 
-use super::MaintenanceReason;
 use super::action::{self, ActionEnd, has_rebooted};
 use super::context::RunContext;
 use super::kubelet::KubeletLease;
+use super::{MaintenanceReason, operators};
 use crate::controller::{Assignment, JobProgress, JobRequest, OnFailure};
 
 /// The end of an action's output that a Node keeps.
@@ -85,7 +85,7 @@ impl NodeWork {
             NodeStage::Rebooting => await_boot(cx, node, stored, turn),
             NodeStage::Restoring if !action::delete_pod(cx, node, stored) => None,
             NodeStage::Restoring => self.restore(cx, node, &mut run, turn),
-            NodeStage::Recovering => await_pdbs(cx, node, stored),
+            NodeStage::Recovering => operators::await_recovery(cx, node, &mut run),
             NodeStage::Undoing => self.undo(cx, node, stored, turn),
             NodeStage::Done | NodeStage::Released => None,
         };
@@ -157,7 +157,7 @@ impl NodeWork {
                 Some(Ok(NodeStage::Undoing))
             }
             Ending::Refused | Ending::Failed => {
-                let (why, fix) = cause(report);
+                let (why, fix) = cause(report, "its timeout");
                 Some(Err(MaintenanceReason::DrainFailed { why, fix }))
             }
             Ending::Done if !action::is_drained(cx, node) => Some(Err(MaintenanceReason::NoLongerDrained)),
@@ -205,7 +205,7 @@ impl NodeWork {
         let report = self.restore_job(cx, node, turn, run)?;
         run.restored = note_report(cx, run, report);
         Some(match report.outcome {
-            Ending::Done if run.healthy.is_empty() && node.is_ready() => Ok(NodeStage::Done),
+            Ending::Done if run.healthy.is_empty() && run.owned.is_empty() && node.is_ready() => Ok(NodeStage::Done),
             Ending::Done => Ok(NodeStage::Recovering),
             Ending::Refused | Ending::Failed => Err(not_recovered(report)),
         })
@@ -223,7 +223,7 @@ impl NodeWork {
 }
 
 /// `None` while the stage goes on, and then the next stage or the failure.
-type StageEnd = Option<Result<NodeStage, MaintenanceReason>>;
+pub(super) type StageEnd = Option<Result<NodeStage, MaintenanceReason>>;
 
 /// Pods and traffic may have come back to a machine that its action then took down.
 fn note_put_back(run: &mut NodeRun) {
@@ -242,21 +242,6 @@ fn await_boot(cx: &mut RunContext, node: &Node, run: &NodeRun, turn: &NodeTurn) 
     // A person who has restored the node and called the run off has given up on the reboot.
     let is_given_up = turn.is_called_off && node.undo.is_absent() && node.is_ready();
     (is_given_up || cx.reached(record.time_limit)).then(|| Err(action::not_rebooted(node, &record)))
-}
-
-fn await_pdbs(cx: &mut RunContext, node: &Node, run: &NodeRun) -> StageEnd {
-    cx.need(Need::Pdbs)?;
-    let short = run.healthy.iter().find_map(|(key, before)| {
-        let status = &cx.snapshot.pdbs.get(key)?.status;
-        let (healthy, wanted) = (status.healthy, status.expected.min(*before));
-        (healthy < wanted).then(|| MaintenanceReason::AwaitingPdb { pdb: key.clone(), healthy, wanted })
-    });
-    let Some(reason) = short.or((!node.is_ready()).then_some(MaintenanceReason::NotReady)) else {
-        return Some(Ok(NodeStage::Done));
-    };
-    cx.wait(Some(node), &reason);
-    let is_late = cx.reached(after(run.stage_since(), cx.config.settings.recovery_timeout.0));
-    is_late.then(|| Err(MaintenanceReason::NotRecovered { why: reason.to_string(), fix: None }))
 }
 
 /// Keeps a job's longest waits, its warnings and why it is unverified, and returns its verdict.
@@ -284,17 +269,18 @@ fn note_report(cx: &RunContext, run: &mut NodeRun, report: &Report) -> Option<Ve
 }
 
 /// Why a job failed, with what it was waiting for, and the first fix that is known.
-fn cause(report: &Report) -> (String, Option<String>) {
+fn cause(report: &Report, timeout: &str) -> (String, Option<String>) {
     let reasons = || {
         report.problems.iter().chain(report.nodes.iter().flat_map(|node| node.problems.iter().chain(&node.blockers)))
     };
     let more = reasons().count().saturating_sub(STORED_REASONS);
-    let named = reasons().take(STORED_REASONS).map(|reason| reason.message.clone());
+    // kubectl's words for a timeout do not say which.
+    let named = reasons().take(STORED_REASONS).map(|reason| reason.message.replace("global timeout", timeout));
     let why = Vec::from_iter(named.chain((more > 0).then(|| format!("and {more} more")))).join("; ");
     (why, reasons().find_map(|reason| reason.fix.as_ref()).cloned())
 }
 
 fn not_recovered(report: &Report) -> MaintenanceReason {
-    let (why, fix) = cause(report);
+    let (why, fix) = cause(report, "maintenance.recoveryTimeout");
     MaintenanceReason::NotRecovered { why, fix }
 }

@@ -38,6 +38,12 @@ pub enum MaintenanceReason {
     /// A PDB over an operator's pods has fewer healthy pods than before the node's drain. Check those pods.
     #[error("PDB {pdb} has {healthy} of {wanted} healthy pods")]
     AwaitingPdb { pdb: Key, healthy: u32, wanted: u32 },
+    /// A custom resource has fewer ready pods than before the node's drain. Check those pods, and their operator.
+    #[error("{owner} has {ready} of {wanted} pods ready")]
+    AwaitingOwner { owner: String, ready: u32, wanted: u32 },
+    /// The node is back in service, and the pods that operators had on it may not be ready yet. Wait.
+    #[error("not every pod is ready again of {}", listed(.0))]
+    AwaitingOperators(Vec<String>),
 
     /// The node was skipped, because someone else has cordoned or holds it. Run again once it is back in service.
     #[error("it is out of service for someone else: {0}")]
@@ -107,6 +113,9 @@ pub enum MaintenanceReason {
     /// The node was uncordoned or restored during its action, so it may have had pods and traffic when it went down.
     #[error("it was put back into service during its action")]
     PutBackEarly,
+    /// A custom resource made no pod in place of its only one, or its pods cannot be listed. The run goes on.
+    #[error("no replacement was seen for the pod of {0}")]
+    NoReplacement(String),
     /// Alertmanager did not take a node's silence, so its alerts may fire. The run goes on.
     #[error("its alerts could not be silenced at gate {gate}: {why}")]
     NotSilenced { gate: String, why: String },
@@ -123,6 +132,8 @@ impl MaintenanceReason {
             Self::GateClosed { .. }
             | Self::ApiServerNotReady(_)
             | Self::NodesNotReady(_)
+            | Self::AwaitingOwner { .. }
+            | Self::AwaitingOperators(_)
             | Self::AwaitingPdb { .. } => Some(WaitingHelps::Maybe),
             Self::WindowClosed { .. } | Self::AwaitingLease(_) | Self::ActionRunning(_) | Self::AwaitingBoot => {
                 Some(WaitingHelps::Yes)

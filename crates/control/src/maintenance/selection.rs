@@ -10,7 +10,7 @@ use super::context::RunContext;
 use super::placement::Destinations;
 use super::survey::{PENDING_TAINT, Survey};
 use super::together::{NodeLoad, is_read};
-use super::{gates, pacing};
+use super::{gates, operators, pacing};
 use crate::controller::NodeLimits;
 
 /// How many pending nodes are tried beside those that are out. Each costs a watch.
@@ -76,11 +76,14 @@ impl NodeSelection {
         }
         let Some((node, load)) = self.choose(cx, survey, &limits, &candidates, slots) else { return };
         if self.may_drain(cx, survey, header, node) {
+            let others = Vec::from_iter(survey.in_progress().map(|(_, run)| run));
+            let (healthy, owned) = operators::count(snapshot, node, &others);
             let run = NodeRun {
                 resource: options.resource().into(),
                 stages: vec![StageStart { stage: NodeStage::Draining, at: cx.wall }],
                 pinned: load.pinned,
-                healthy: load.healthy,
+                healthy,
+                owned,
                 boot_before: node.machine.boot_id.clone(),
                 ..NodeRun::default()
             };

@@ -3,11 +3,12 @@
 //! The drains keep every PDB, last path and majority by themselves, but would do so by waiting or failing with the
 //! node cordoned. This avoids the combinations in which they would have to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use ebbtide_domain::{Key, Need, Node, NodeRun, Pod, Snapshot};
+use ebbtide_domain::{Need, Node, NodeRun, Pod, Snapshot};
 
 use super::context::RunContext;
+use super::operators;
 use super::placement::Destinations;
 
 /// What a node's absence takes away.
@@ -19,20 +20,20 @@ pub(super) struct NodeLoad<'a> {
     immovable: Vec<&'a Pod>,
     /// As in [`NodeRun`].
     pub pinned: BTreeSet<String>,
-    pub healthy: BTreeMap<Key, u32>,
 }
 
 fn is_evicted(pod: &Pod) -> bool {
     !pod.mirror && pod.daemon_set().is_none()
 }
 
-/// Asks for all that [`NodeLoad::of`] reads, and returns whether it has arrived.
+/// Asks for all that [`NodeLoad::of`] and [`operators::count`] read, and returns whether it has arrived.
 pub(super) fn is_read(cx: &mut RunContext, node: &Node) -> bool {
     let (snapshot, mut needs) = (cx.snapshot, vec![Need::PodsOn(node.name.clone()), Need::Pdbs, Need::Services]);
     for pod in snapshot.pods_on(&node.name).filter(|pod| !pod.is_finished()) {
         needs.extend(pod.lasting_claims().map(Need::Volume));
         needs.extend(snapshot.services_of(pod).map(|service| Need::Endpoints(service.key.clone())));
     }
+    needs.extend(operators::needs(snapshot, node));
     cx.need_all(needs)
 }
 
@@ -41,19 +42,13 @@ impl<'a> NodeLoad<'a> {
         let pods = snapshot.pods_on(&node.name).filter(|pod| !pod.is_finished() && pod.deleting.is_none());
         let (immovable, movable): (Vec<_>, Vec<_>) =
             pods.partition(|pod| !is_evicted(pod) || destinations.is_pinned(pod));
-        let mut load = Self { node, movable, immovable, pinned: BTreeSet::new(), healthy: BTreeMap::new() };
+        let mut load = Self { node, movable, immovable, pinned: BTreeSet::new() };
         for pod in load.immovable.iter().filter(|pod| is_evicted(pod)) {
             let pdbs = Vec::from_iter(snapshot.pdbs_of(pod).map(|pdb| format!("pdb {}", pdb.key)));
             let owner = pod.owner.iter().filter(|_| pdbs.is_empty());
             load.pinned.extend(owner.map(|owner| format!("{} {}", owner.kind, pod.key.sibling(&owner.name))));
             load.pinned.extend(pdbs);
         }
-        // A restore knows how many pods a built-in workload had. For an operator's, only a PDB tells.
-        let is_operators =
-            |pod: &&&Pod| is_evicted(pod) && pod.owner.is_some() && pod.workload().is_none() && pod.job().is_none();
-        let pdbs =
-            load.movable.iter().chain(&load.immovable).filter(is_operators).flat_map(|pod| snapshot.pdbs_of(pod));
-        load.healthy = pdbs.map(|pdb| (pdb.key.clone(), pdb.status.healthy)).collect();
         load
     }
 

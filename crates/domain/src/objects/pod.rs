@@ -38,6 +38,8 @@ pub struct Pod {
     pub finalizers: Vec<String>,
     pub grace_seconds: u32,
     pub mirror: bool,
+    /// Its `restartPolicy` is not Always.
+    pub runs_to_completion: bool,
     pub empty_dir: bool,
     pub host_network: bool,
     /// It shares the host's processes, or has a hostPath volume.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Driver, Record, Recovery, Verdict};
 use crate::explanation::StatusReason;
 use crate::metadata::Key;
-use crate::objects::Node;
+use crate::objects::{Node, Pod};
+use crate::snapshot::Snapshot;
 
 pub const MAINTENANCE_KEY: &str = "ebbtide.dev/maintenance";
 /// The agent's annotation, with the ID of the boot in which it saw the sentinel file.
@@ -106,6 +107,9 @@ pub struct NodeRun {
     /// How many healthy pods each PDB had that covers an operator's pod here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub healthy: BTreeMap<Key, u32>,
+    /// The operators' workloads that have a pod here which no PDB covers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owned: Vec<OwnedPods>,
     /// A copy from the drain's record until the node is done, because anyone's restore removes that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
@@ -134,6 +138,25 @@ pub struct NodeRun {
     pub waits: Vec<StatusReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<RunFailure>,
+}
+
+/// How many ready pods a custom resource had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwnedPods {
+    pub kind: String,
+    pub name: Key,
+    pub ready: u32,
+}
+
+impl OwnedPods {
+    /// Complete once every pod of its namespace is in `snapshot`.
+    pub fn pods<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Pod> {
+        let is_its = |pod: &&Pod| {
+            pod.key.namespace == self.name.namespace
+                && pod.owner.as_ref().is_some_and(|owner| owner.kind == self.kind && owner.name == self.name.name)
+        };
+        snapshot.pods.values().map(AsRef::as_ref).filter(is_its).filter(|pod| !pod.is_finished())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ use ebbtide_control::maintenance::{
     MaintenanceSettings, NodeOutcome, NodeResult,
 };
 use ebbtide_domain::duration::{after, between, show};
-use ebbtide_domain::{Inventory, RunEnd};
+use ebbtide_domain::{Inventory, RunEnd, WaitingHelps};
 use ebbtide_drain::{DrainOptions, Settings};
 use jiff::Timestamp;
 
@@ -44,6 +44,10 @@ pub fn forecast(
     inventory.snapshot.nodes.values_mut().for_each(|node| node.machine.boot_id.push('-'));
     let (mut world, _) = build_world(inventory.clone(), &options.drain, witnesses, now);
     world.agents.balancer = settings.traffic.as_ref().map(|witness| witness.name.clone());
+    // Whoever has set a short time limit knows that the action is quicker than that.
+    for latency in [&mut world.latencies.reboot, &mut world.latencies.action] {
+        *latency = options.action.iter().map(|action| action.timeout / 2).fold(*latency, Ord::min);
+    }
     let mut assumptions = assumptions(&world, &options, &maintenance);
     let idle_limit = options.drain.timeout.unwrap_or(maintenance.drain_timeout.0) * 2 + maintenance.gate_timeout.0 * 2;
     // It goes on past a node that fails, to show all that would block.
@@ -69,7 +73,7 @@ pub fn forecast(
         let until = after(world.now(), idle_limit);
         runner.step(&mut world, until);
         let has_work = runner.run.assignments().next().is_some()
-            || runner.run.waiting().keys().any(|(_, wait)| wait.code == "WindowClosed");
+            || runner.run.waiting().keys().any(|(_, wait)| wait.waiting_helps == Some(WaitingHelps::Yes));
         (steps_left, last_change) = (steps_left - 1, if has_work { world.now() } else { last_change });
     }
     let mut report = runner.report(&world);

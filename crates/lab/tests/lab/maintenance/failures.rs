@@ -88,6 +88,21 @@ fn a_rollout_that_replaces_every_pod_with_a_broken_one_stops_the_run() -> Result
 }
 
 #[test]
+fn an_operator_that_does_not_replace_its_pod_stops_the_run() -> Result<()> {
+    let lab = small_lab(2)?;
+    configure(&lab, json!({"maintenance": {"recoveryTimeout": "8s"}}))?;
+    let uid =
+        &lab.create("/api/v1/namespaces/default/configmaps", &json!({"metadata": {"name": "db"}}))?["metadata"]["uid"];
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "db", "uid": uid, "controller": true});
+    lab.deploy(&Workload::bare_pods("db").on(&["n1", "n2"]).patch(json!({"metadata": {"ownerReferences": [owner]}})))?;
+
+    let failed = maintain(&lab, "--all -o json", &["true"])?.exits_with(1)?;
+    let failed = failed.says(&["ConfigMap default/db has 1 of 2 pods ready"])?.json()?;
+    assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_work_is_refused_and_other_peoples_nodes_are_skipped() -> Result<()> {
     let lab = small_lab(3)?;
     configure(&lab, json!({"maintenance": {"namespace": "strict"}}))?;

@@ -156,6 +156,18 @@ fn a_dry_run_that_is_too_large_to_simulate_still_shows_what_blocks_its_last_node
 }
 
 #[test]
+fn short_time_limits_do_not_fail_a_dry_run() {
+    let short = json!({"gateTimeout": "15s", "drainTimeout": "30s"});
+    for timeout in [100, 1800] {
+        let mut options = reboot_all("1");
+        options.action.iter_mut().for_each(|action| action.timeout = seconds(timeout));
+        let settings = (from_value(short.clone()).unwrap(), Settings::default(), ControllerSettings::default());
+        let report = forecast(nodes(2).0, options, settings, &[], START, 10_000).report;
+        assert_eq!(report.outcome, Some(RunEnd::Done), "{timeout}: {:?}", report.stall());
+    }
+}
+
+#[test]
 fn pods_prefer_the_nodes_that_are_done() {
     let all = ["n1", "n2", "n3", "n4", "n5", "n6"];
     let mut world = nodes(6).deployment("web", &all).service("web", Some(TrafficPolicy::Local)).world();

@@ -2,7 +2,7 @@
 
 use ebbtide_control::maintenance::{MaintenanceOptions, MaintenanceReport, MaintenanceSettings, control_write};
 use ebbtide_control::status::StatusInput;
-use ebbtide_domain::{Key, NodeStage, Pod, RunControl, RunEnd, Workload, WorkloadRef};
+use ebbtide_domain::{Amount, Key, NodeStage, Owner, PdbRule, Pod, RunControl, RunEnd, Workload, WorkloadRef};
 use ebbtide_drain::{Release, Restore, RestoreOptions, Selection, Settings};
 use ebbtide_model::maintenance::MaintenanceRunner;
 use ebbtide_model::{Runner, World};
@@ -146,4 +146,41 @@ fn a_cancel_does_not_wait_for_the_reboot_of_a_node_that_was_restored() {
     assert_eq!(run_until(&mut cancel, &mut world, 40).outcome, Some(RunEnd::Cancelled));
     let pods = Vec::from_iter(world.state().pods.values().map(|pod| &pod.key));
     assert_eq!((pods, needs_person(&world)), (Vec::<&Key>::new(), false));
+}
+
+#[test]
+fn a_failure_that_is_tolerated_does_not_fail_the_later_nodes() {
+    let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+    let mut runner = reach(NodeStage::Acting, MaintenanceOptions { max_failures: 1, ..patch_all() }, &mut world);
+    world.edit_pod("web-2", |pod| pod.ready = false);
+    let report = run_until(&mut runner, &mut world, 2 * HOUR);
+    assert_eq!(report.tally(), "2 of 3 nodes done, 1 failed");
+}
+
+#[test]
+fn an_operators_pods_must_return_with_or_without_a_pdb() {
+    let owner = Owner { api_version: "example.com/v1".into(), kind: "Thing".into(), name: "t".into(), uid: "t".into() };
+    let things = |on: &[&str]| nodes(3).pods("t", on, Some(owner.clone()));
+    let (three, done) = (["n1", "n2", "n3"], (Some(RunEnd::Done), None, 3));
+    let rows = [
+        ("they return", things(&three), false, done.clone()),
+        ("they do not", things(&three), true, not_recovered()),
+        ("the only one does not", things(&["n1"]), true, not_recovered()),
+        ("under a PDB", things(&three).budget("t", PdbRule::MinAvailable(Amount::Count(1))), true, not_recovered()),
+        ("a task", things(&three).edit_pods("t", |pod| pod.runs_to_completion = true), true, done),
+    ];
+    for (name, cluster, is_broken, expected) in rows {
+        let mut world = cluster.world();
+        world.failing.extend(is_broken.then(|| "t".into()));
+        let report = run_until(&mut start(patch_all(), "a"), &mut world, 2 * HOUR);
+        assert_eq!(end(&report, &world), expected, "{name}");
+    }
+
+    // The resource ends with its pod, and another takes its place.
+    let mut world = things(&["n1"]).world();
+    let mut runner = reach(NodeStage::Acting, patch_all(), &mut world);
+    world.edit_pod(&pod_of(&world, "t").uid, |pod| pod.owner.iter_mut().for_each(|owner| owner.name = "u".into()));
+    let report = run_until(&mut runner, &mut world, 2 * HOUR);
+    let why = report.nodes[0].unverified.first().map(|why| &*why.code);
+    assert_eq!((report.outcome, report.verified, why), (Some(RunEnd::Done), false, Some("NoReplacement")));
 }
