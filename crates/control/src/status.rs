@@ -307,11 +307,13 @@ impl StatusInput<'_> {
 
 /// What a node waits for in the stages that have no drain or restore to say so.
 fn stage_wait(run: &NodeRun) -> Option<MaintenanceReason> {
-    let pdbs = run.healthy.keys().map(|pdb| format!("PDB {pdb}"));
-    let operators = Vec::from_iter(pdbs.chain(run.owned.iter().map(|owned| format!("{} {}", owned.kind, owned.name))));
     match run.stage() {
         NodeStage::Rebooting => Some(MaintenanceReason::AwaitingBoot),
-        NodeStage::Recovering if !operators.is_empty() => Some(MaintenanceReason::AwaitingOperators(operators)),
+        NodeStage::Recovering => {
+            let pdbs = run.healthy.keys().map(|pdb| format!("PDB {pdb}"));
+            let operators = Vec::from_iter(pdbs.chain(run.owned.iter().map(|owned| owned.owner())));
+            (!operators.is_empty()).then_some(MaintenanceReason::AwaitingOperators(operators))
+        }
         _ => None,
     }
 }

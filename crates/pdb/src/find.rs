@@ -17,7 +17,7 @@ pub fn blocking(inventory: &Inventory, options: FindOptions) -> Vec<BlockingPdb>
     let mut shared = BTreeSet::new();
     for pod in snapshot.pods.values() {
         let pdbs: Vec<_> = snapshot.pdbs_of(pod).collect();
-        let is_drained = !pod.mirror && pod.daemon_set().is_none();
+        let is_drained = !pod.belongs_to_node();
         let answer = if is_drained { eviction_answer(pod, pdbs.iter().copied()) } else { EvictionAnswer::Free };
         for pdb in &pdbs {
             let Some(analysis) = analyses.get_mut(&pdb.key) else { continue };

@@ -64,7 +64,7 @@ pub(super) fn await_recovery(cx: &mut RunContext, node: &Node, run: &mut NodeRun
     }));
     let mut unproven = Vec::new();
     for owned in &run.owned {
-        let (owner, ready) = (format!("{} {}", owned.kind, owned.name), ready(owned, snapshot));
+        let (owner, ready) = (owned.owner(), ready(owned, snapshot));
         let has_ended = owned.ready == 1
             && owned.pods(snapshot).next().is_none()
             && cx.reached(after(run.stage_since(), REPLACEMENT_TIME.min(timeout)));

@@ -22,10 +22,6 @@ pub(super) struct NodeLoad<'a> {
     pub pinned: BTreeSet<String>,
 }
 
-fn is_evicted(pod: &Pod) -> bool {
-    !pod.mirror && pod.daemon_set().is_none()
-}
-
 /// Asks for all that [`NodeLoad::of`] and [`operators::count`] read, and returns whether it has arrived.
 pub(super) fn is_read(cx: &mut RunContext, node: &Node) -> bool {
     let (snapshot, mut needs) = (cx.snapshot, vec![Need::PodsOn(node.name.clone()), Need::Pdbs, Need::Services]);
@@ -41,9 +37,9 @@ impl<'a> NodeLoad<'a> {
     pub fn of(snapshot: &'a Snapshot, node: &'a Node, destinations: &Destinations) -> Self {
         let pods = snapshot.pods_on(&node.name).filter(|pod| !pod.is_finished() && pod.deleting.is_none());
         let (immovable, movable): (Vec<_>, Vec<_>) =
-            pods.partition(|pod| !is_evicted(pod) || destinations.is_pinned(pod));
+            pods.partition(|pod| pod.belongs_to_node() || destinations.is_pinned(pod));
         let mut load = Self { node, movable, immovable, pinned: BTreeSet::new() };
-        for pod in load.immovable.iter().filter(|pod| is_evicted(pod)) {
+        for pod in load.immovable.iter().filter(|pod| !pod.belongs_to_node()) {
             let pdbs = Vec::from_iter(snapshot.pdbs_of(pod).map(|pdb| format!("pdb {}", pdb.key)));
             let owner = pod.owner.iter().filter(|_| pdbs.is_empty());
             load.pinned.extend(owner.map(|owner| format!("{} {}", owner.kind, pod.key.sibling(&owner.name))));
@@ -65,12 +61,12 @@ impl<'a> NodeLoad<'a> {
                 let hosts = || snapshot.ready_endpoints(&service.key).filter_map(|endpoint| endpoint.node.as_ref());
                 hosts().any(|host| *host != self.node.name && !is_out(host))
                     // Its last endpoint is here whatever else is out, and the drain has a way for that.
-                    || (!hosts().any(is_out) && (is_movable || is_evicted(pod)))
+                    || (!hosts().any(is_out) && (is_movable || !pod.belongs_to_node()))
             })
         };
         let still_to_move = out.iter().flat_map(|(node, _)| snapshot.pods_on(&node.name));
         // A pod that is stopping may have a replacement that is not bound yet.
-        let still_to_move = still_to_move.filter(|pod| is_evicted(pod) && !pod.is_finished());
+        let still_to_move = still_to_move.filter(|pod| !pod.belongs_to_node() && !pod.is_finished());
         let mut moving = Vec::from_iter(still_to_move.filter(|pod| !destinations.is_pinned(pod)));
         moving.extend(&self.movable);
         moving.sort_by_key(|pod| std::cmp::Reverse(pod.placement.requests.values().max()));

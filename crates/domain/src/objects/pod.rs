@@ -126,9 +126,14 @@ impl Pod {
         self.ready || self.left_services
     }
 
+    /// Whether it is a DaemonSet's or a static pod, which has no replacement on another node.
+    pub fn belongs_to_node(&self) -> bool {
+        self.mirror || self.daemon_set().is_some()
+    }
+
     /// Whether it is a DaemonSet's or a static pod that works on its node, and not for the clients of a cluster IP.
     pub fn is_node_agent(&self) -> bool {
-        (self.mirror || self.daemon_set().is_some()) && (self.host_network || self.uses_host)
+        self.belongs_to_node() && (self.host_network || self.uses_host)
     }
 
     /// For a pod that belongs to its node, the name that it keeps when it is replaced: its DaemonSet's, or a static
@@ -186,8 +191,7 @@ impl Pod {
 
     /// Only a DaemonSet's or a static pod counts, so that no tenant's pod can pass for a speaker.
     pub fn trusted_speaker(&self) -> Option<Speaker> {
-        self.speaker
-            .filter(|_| self.host_network && !self.is_finished() && (self.mirror || self.daemon_set().is_some()))
+        self.speaker.filter(|_| self.host_network && !self.is_finished() && self.belongs_to_node())
     }
 
     pub fn daemon_set(&self) -> Option<Key> {

@@ -149,6 +149,11 @@ pub struct OwnedPods {
 }
 
 impl OwnedPods {
+    /// Such as `Cluster shop/db`.
+    pub fn owner(&self) -> String {
+        format!("{} {}", self.kind, self.name)
+    }
+
     /// Complete once every pod of its namespace is in `snapshot`.
     pub fn pods<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Pod> {
         let is_its = |pod: &&Pod| {

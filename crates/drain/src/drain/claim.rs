@@ -90,7 +90,7 @@ pub(super) fn claim(cx: &mut NodeContext, before: &mut Option<NodeBeforeClaim>, 
 }
 
 fn current_boot(snapshot: &Snapshot, node: &Node) -> Option<Boot> {
-    let pods = snapshot.pods_on(&node.name).filter(|pod| pod.name_on_node().is_some());
+    let pods = snapshot.pods_on(&node.name).filter(|pod| pod.belongs_to_node());
     let pods = pods.filter_map(|pod| Some((pod.uid.clone(), pod.running_since?))).collect();
     Some(Boot { id: node.machine.boot_id.clone(), pods }).filter(|boot| !boot.id.is_empty() && !boot.pods.is_empty())
 }

@@ -20,8 +20,7 @@ pub(super) fn await_unused(
     let snapshot = job.snapshot;
     job.await_fresh_snapshot()?;
     job.require(Need::PodsOn(name.into()))?;
-    let is_agent =
-        |pod: &Pod| (pod.mirror || pod.daemon_set().is_some()) && forwarding_service(snapshot, pod).is_none();
+    let is_agent = |pod: &Pod| pod.belongs_to_node() && forwarding_service(snapshot, pod).is_none();
     let bound = snapshot.pods_on(name).filter(|pod| options.selects(pod) && !is_agent(pod) && !pod.is_finished());
     let bound = Vec::from_iter(bound.map(|pod| pod.key.clone()));
     if !bound.is_empty() {

@@ -69,8 +69,7 @@ pub(super) fn await_return(
 
 /// A pod that stayed through the drain counts even while it is unready, as it may be after a reboot.
 pub(super) fn runs_on(snapshot: &Snapshot, service: &Service, node: &Node) -> bool {
-    let has_stayed =
-        |pod: &Pod| (pod.mirror || pod.daemon_set().is_some()) && pod.deleting.is_none() && !pod.is_finished();
+    let has_stayed = |pod: &Pod| pod.belongs_to_node() && pod.deleting.is_none() && !pod.is_finished();
     snapshot.pods_on(&node.name).any(|pod| (pod.is_healthy() || has_stayed(pod)) && service.selects(pod))
 }
 

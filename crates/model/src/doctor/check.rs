@@ -141,7 +141,7 @@ impl Doctor<'_> {
         let closed: BTreeSet<_> = to.budgets.iter().map(|found| &found.pdb).collect();
         let is_suspect = |pod: &Pod| pod.owner.is_none() || state.pdbs_of(pod).any(|one| closed.contains(&one.key));
         let mut pods = BTreeMap::<&str, Vec<&Pod>>::new();
-        for pod in state.pods.values().filter(|pod| !pod.mirror && pod.daemon_set().is_none()) {
+        for pod in state.pods.values().filter(|pod| !pod.belongs_to_node()) {
             pods.entry(pod.node.as_deref().unwrap_or_default()).or_default().push(pod);
         }
         let mut seen = BTreeSet::new();

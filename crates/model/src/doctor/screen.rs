@@ -44,10 +44,6 @@ pub fn screen<'a>(world: &World, nodes: Vec<&'a Node>, settings: &Settings) -> S
     Screened { suspects, groups: groups.into_values().collect() }
 }
 
-fn stays(pod: &Pod) -> bool {
-    pod.mirror || pod.daemon_set().is_some()
-}
-
 /// The nodes that an outside Service may have no other path than, or that a speaker names.
 fn needed_by_services(state: &Snapshot) -> BTreeSet<&String> {
     let announcers = state.announcers.values().flat_map(|named| named.values()).filter(|nodes| nodes.len() == 1);
@@ -69,7 +65,7 @@ fn needed_by_services(state: &Snapshot) -> BTreeSet<&String> {
 fn may_block(world: &World, settings: &Settings, pod: &Pod, here: &[&Pod]) -> bool {
     let state = world.state();
     let workload = pod.workload().map(|name| (state.workloads.get(&name), name));
-    if stays(pod) {
+    if pod.belongs_to_node() {
         return workload.is_some_and(|(found, _)| found.is_none());
     }
     let is_marked = !pod.finalizers.is_empty() && pod.job().is_none();
@@ -100,14 +96,14 @@ fn may_block(world: &World, settings: &Settings, pod: &Pod, here: &[&Pod]) -> bo
     }
     // Where pods queue for one PDB, each depends on the replacement of the one before.
     let is_queued = pdb.is_some_and(|pdb| {
-        here.iter().filter(|other| !stays(other) && pdb.selects(other)).count() > pdb.status.allowed as usize
+        here.iter().filter(|other| !other.belongs_to_node() && pdb.selects(other)).count() > pdb.status.allowed as usize
     });
     let depends_on_others = set.is_some() || !pod.placement.spread.is_empty() || !pod.placement.affinity.is_empty();
     is_queued && (depends_on_others || workload.is_none() || !world.has_room_for(pod, here.len()))
 }
 
 fn group_of(state: &Snapshot, node: &Node, pods: &[&Pod]) -> impl Ord + use<> {
-    let agents = pods.iter().filter(|pod| stays(pod)).map(|pod| {
+    let agents = pods.iter().filter(|pod| pod.belongs_to_node()).map(|pod| {
         let services = Vec::from_iter(state.services_of(pod).map(|service| service.key.clone()));
         (pod.daemon_set(), pod.trusted_speaker(), pod.ready, pod.tolerations.len(), services)
     });

@@ -60,7 +60,7 @@ pub fn forecast(
 }
 
 fn is_movable(pod: &Pod) -> bool {
-    !pod.is_finished() && !pod.mirror && pod.daemon_set().is_none()
+    !pod.is_finished() && !pod.belongs_to_node()
 }
 
 fn blockers(report: &Report, later: bool) -> Vec<Blocker> {

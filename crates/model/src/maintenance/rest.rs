@@ -28,7 +28,7 @@ pub(super) fn check(
 ) -> Rest {
     let (state, world) = (&inventory.snapshot, World::new(inventory.clone(), now));
     // The screen is for a drain that may delete local data.
-    let loses_data = |pod: &Pod| pod.empty_dir && !spec.delete_empty_dir && pod.name_on_node().is_none();
+    let loses_data = |pod: &Pod| pod.empty_dir && !spec.delete_empty_dir && !pod.belongs_to_node();
     let nodes = names.iter().filter_map(|name| state.nodes.get(*name));
     let (with_data, others): (Vec<&Node>, _) =
         nodes.partition(|node| world.pods_on(&node.name).any(|pod| loses_data(pod)));

@@ -43,7 +43,7 @@ impl<'a> NodePods<'a> {
     /// The pods that a whole drain would have evicted, and `--pod-selector` leaves.
     pub fn not_selected(cx: &NodeContext) -> Option<Unproven> {
         let left = cx.job.snapshot.pods_on(&cx.node.name).filter(|pod| !cx.options.selects(pod));
-        let left = left.filter(|pod| !(pod.is_finished() || pod.mirror || pod.daemon_set().is_some()));
+        let left = left.filter(|pod| !(pod.is_finished() || pod.belongs_to_node()));
         let keys = BTreeSet::from_iter(left.map(|pod| &pod.key));
         keys.first().map(|first| Unproven::PodsNotSelected { count: keys.len(), first: (*first).clone() })
     }
@@ -208,6 +208,6 @@ pub(crate) fn forwarding_service<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Optio
 
 /// Whether its controller could put a replacement on a cordoned node, and ebbtide's taint would prevent that.
 pub(crate) fn replacement_bypasses_cordon(pod: &Pod) -> bool {
-    let is_replaced = pod.owner.is_some() && pod.daemon_set().is_none() && !pod.mirror && !pod.is_finished();
+    let is_replaced = pod.owner.is_some() && !pod.belongs_to_node() && !pod.is_finished();
     is_replaced && pod.tolerates(&Taint::cordon()) && !pod.tolerates(&Taint::drained())
 }

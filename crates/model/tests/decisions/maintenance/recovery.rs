@@ -22,7 +22,7 @@ fn start(options: MaintenanceOptions, id: &str) -> MaintenanceRunner {
     process(options, json!({}), json!({}), id)
 }
 
-/// Runs until n1 has reached `stage`, and a second more.
+/// Runs until n1 has reached `stage`, and up to two seconds more.
 fn reach(stage: NodeStage, options: MaintenanceOptions, world: &mut World) -> MaintenanceRunner {
     let mut runner = start(options, "a");
     while !world.state().nodes["n1"].maintenance_runs().any(|(_, run)| run.stage() == stage) {
