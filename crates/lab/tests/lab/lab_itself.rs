@@ -197,19 +197,22 @@ fn nothing_is_left_after_ctrl_c() -> Result<()> {
 
 /// The signal goes to the owner's whole process group, as a terminal sends it.
 fn nothing_is_left_after(signal: Signal) -> Result<()> {
-    let mut up = Command::new(env!("CARGO_BIN_EXE_ebbtide-lab"));
-    let mut owner = up.args(["up", "--nodes=1"]).stdout(Stdio::piped()).process_group(0).spawn()?;
+    // Tests that a script runs in the background inherit an ignored SIGINT.
+    let up = ["--default-signal=INT", env!("CARGO_BIN_EXE_ebbtide-lab"), "up", "--nodes=1"];
+    let mut owner = Command::new("env").args(up).stdout(Stdio::piped()).process_group(0).spawn()?;
     let first_line = BufReader::new(owner.stdout.as_mut().context("no output")?).lines().next();
     let name = first_line.context("the lab did not boot")??.split(' ').next().context("no name")?.to_owned();
     let before = traces(&name);
     killpg(Pid::from_raw(owner.id().try_into()?), signal)?;
-    owner.wait()?;
-    assert!(before?.iter().any(|path| Path::new(path).ends_with("pods")), "a pod was running");
 
     let killed = Instant::now();
-    while !traces(&name)?.is_empty() {
-        assert!(killed.elapsed() < PATIENCE, "left behind: {:?}", traces(&name)?);
+    while !traces(&name)?.is_empty() && killed.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(50));
     }
+    let left = traces(&name);
+    owner.kill()?;
+    owner.wait()?;
+    assert!(before?.iter().any(|path| Path::new(path).ends_with("pods")), "a pod was running");
+    assert_eq!(left?, NOBODY, "these are left behind");
     Ok(())
 }
