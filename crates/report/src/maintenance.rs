@@ -110,10 +110,8 @@ fn live_view(report: &MaintenanceReport) -> String {
 
 /// How long the node spent in these stages.
 fn time_in(node: &NodeResult, stages: &[NodeStage], end: Timestamp) -> String {
-    let end =
-        node.reason.as_ref().and_then(|why| why.from).filter(|_| node.outcome == NodeOutcome::Failed).unwrap_or(end);
-    let spans = node.stages.iter().zip(node.stages.iter().skip(1).map(|next| next.at).chain([end]));
-    let total = spans
+    let total = node
+        .spans(end)
         .filter(|(start, _)| stages.contains(&start.stage) && node.outcome != NodeOutcome::Skipped)
         .map(|(start, to)| between(start.at, to))
         .reduce(Duration::saturating_add);
@@ -210,7 +208,7 @@ pub(crate) fn outcome(report: &MaintenanceReport) -> String {
         (Some(RunEnd::Done), _) => {
             format!("Run {run}: {tally} in {took}, {}.", if report.verified { "verified" } else { "unverified" })
         }
-        (Some(RunEnd::Incomplete), _) if report.nodes.iter().any(|node| node.stages.is_empty()) => {
+        (Some(RunEnd::Incomplete), _) if !report.nodes.iter().all(NodeResult::was_begun) => {
             format!("Run {run} is incomplete: {tally}. {again}")
         }
         (Some(RunEnd::Incomplete), _) => format!("Run {run} is incomplete: {tally}."),
@@ -221,7 +219,7 @@ pub(crate) fn outcome(report: &MaintenanceReport) -> String {
             format!("Run {run} goes on in another process: {tally}. ebbtide status shows it.")
         }
         (Some(RunEnd::Failed), _)
-            if report.nodes.iter().all(|node| node.stages.is_empty())
+            if !report.nodes.iter().any(NodeResult::was_begun)
                 && report.problems.iter().all(|problem| problem.code != "GateTimeout") =>
         {
             "The run was refused. No node was touched.".into()

@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ebbtide_domain::duration::{between, stepped};
-use ebbtide_domain::{
-    ActionRecord, Ending, Node, NodeRecord, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict,
-};
+use ebbtide_domain::{ActionRecord, Ending, Node, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict};
 use ebbtide_drain::{DrainOptions, Report, RestoreOptions, Selection, Targets};
 use jiff::Timestamp;
 
@@ -47,6 +45,8 @@ pub(super) struct NodeWork {
     pub lease: KubeletLease,
     /// All that the action printed, of which the Node has only the end.
     pub output: Option<String>,
+    /// Its stages so far, for when its Node is deleted.
+    pub stages: Vec<StageStart>,
 }
 
 pub(super) fn enter(run: &mut NodeRun, stage: NodeStage, at: Timestamp) {
@@ -65,6 +65,7 @@ impl NodeWork {
         if self.stage.as_ref() != stored.stages.last() {
             (self.assignment, self.progress) = (None, None);
             (self.stage, self.pod_failed_since) = (stored.stages.last().copied(), None);
+            self.stages.clone_from(&stored.stages);
             if stored.stage() == NodeStage::Draining {
                 cx.requests.forget_action(&node.name);
             }
@@ -94,6 +95,9 @@ impl NodeWork {
             None => return,
             // It was called off before its action, so it is pending again.
             Some(Ok(NodeStage::Released)) if run.failure.is_none() => return drop(cx.record(node).nodes.remove(&name)),
+            Some(Ok(NodeStage::Done)) if run.action.as_ref().is_some_and(|it| it.abandoned) => {
+                enter(&mut run, NodeStage::Released, cx.wall)
+            }
             Some(Ok(stage)) => enter(&mut run, stage, cx.wall),
             Some(Err(reason)) => {
                 turn.timed.remove(&node.name);
@@ -108,7 +112,7 @@ impl NodeWork {
                 }
             }
         }
-        if run.is_over() {
+        if run.is_over() && run.failure.is_none() {
             (run.recovery, run.timed) = (None, turn.timed.contains(&node.name));
         }
         if has_rebooted(node, &run) {
@@ -151,6 +155,9 @@ impl NodeWork {
         };
         let report = self.job(cx, node, turn, JobRequest::Drain { spec, override_budgets: None })?;
         run.drained = note_report(cx, run, report);
+        if let Some(record) = node.undo.get().filter(|_| node.is_held_by(&options.holder())) {
+            run.recovery.get_or_insert_default().add(record.recovery());
+        }
         match report.outcome {
             Ending::Refused if turn.has_company => {
                 turn.deferred.insert(node.name.clone());
@@ -163,7 +170,6 @@ impl NodeWork {
             Ending::Done if !action::is_drained(cx, node) => Some(Err(MaintenanceReason::NoLongerDrained)),
             Ending::Done => {
                 run.boot_before.clone_from(&node.machine.boot_id);
-                run.recovery = node.undo.get().map(NodeRecord::recovery);
                 run.action = Some(action::new_record(cx, node, action));
                 turn.may_start.then_some(Ok(NodeStage::Acting))
             }

@@ -157,7 +157,7 @@ impl MaintenanceReason {
             Self::DrainFailed { fix, .. } | Self::NotRecovered { fix, .. } => return fix.clone(),
             Self::ActionFailed { node, .. } | Self::ActionCutOff { node } => {
                 format!(
-                    "check the machine, then run ebbtide restore {} --wait-ready; only a run with a new name repeats the action",
+                    "check the machine, then run ebbtide restore {}; only a run with a new name repeats the action",
                     quoted(node)
                 )
             }

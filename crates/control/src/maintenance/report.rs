@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::node::NodeWork;
 use super::survey::Survey;
 use super::{MaintenanceOptions, MaintenanceReason};
 
@@ -78,6 +79,18 @@ impl NodeResult {
     pub fn is_verified(&self) -> bool {
         [self.drained, self.restored] == [Some(Verdict::Verified); 2]
     }
+
+    /// Whether the run has done anything to it. A deleted Node may have taken its stages with it.
+    pub fn was_begun(&self) -> bool {
+        !self.stages.is_empty() || self.outcome == NodeOutcome::Failed
+    }
+
+    /// Each stage with its end, where that is known.
+    pub fn spans(&self, now: Timestamp) -> impl Iterator<Item = (&StageStart, Timestamp)> {
+        let end =
+            if self.outcome == NodeOutcome::Failed { self.reason.as_ref().and_then(|why| why.from) } else { Some(now) };
+        self.stages.iter().zip(self.stages.iter().skip(1).map(|next| next.at).chain(end))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema, strum::IntoStaticStr)]
@@ -99,7 +112,7 @@ impl NodeOutcome {
 pub(super) struct ReportInput<'a> {
     pub options: &'a MaintenanceOptions,
     pub survey: &'a Survey<'a>,
-    pub outputs: &'a dyn Fn(&str) -> Option<String>,
+    pub work: &'a BTreeMap<String, NodeWork>,
     pub waiting: &'a BTreeMap<NodeWait, Timestamp>,
     pub warnings: &'a BTreeSet<NodeWait>,
     pub problems: Vec<MaintenanceReason>,
@@ -112,6 +125,10 @@ impl ReportInput<'_> {
     fn main_wait(&self, node: Option<&str>) -> Option<StatusReason> {
         let waits = self.waiting.iter().filter(|((of, _), _)| of.as_deref() == node);
         StatusReason::main(waits.map(|((_, wait), since)| (wait, stepped(*since, self.offset))))
+    }
+
+    fn output(&self, node: &str) -> Option<String> {
+        self.work.get(node)?.output.clone()
     }
 
     fn begun(&self, name: &str, run: &NodeRun) -> NodeResult {
@@ -140,7 +157,7 @@ impl ReportInput<'_> {
             waits: run.waits.clone(),
             reason,
             warnings: run.warnings.iter().cloned().chain(warnings.map(|(_, warning)| warning.into())).collect(),
-            output: (self.outputs)(name).unwrap_or_else(|| run.output.clone()),
+            output: self.output(name).unwrap_or_else(|| run.output.clone()),
         }
     }
 }
@@ -162,7 +179,8 @@ impl MaintenanceReport {
             name: name.clone(),
             outcome: NodeOutcome::Failed,
             reason: failed(&MaintenanceReason::NodeGone),
-            output: (input.outputs)(name).unwrap_or_default(),
+            stages: input.work.get(name).map(|work| work.stages.clone()).unwrap_or_default(),
+            output: input.output(name).unwrap_or_default(),
             ..NodeResult::default()
         }));
         nodes.sort_by_key(|node| node.stages.first().map_or(Timestamp::MAX, |start| start.at));

@@ -1,6 +1,6 @@
 //! The next attempt at a run's failed nodes, once a person has asked for one.
 
-use ebbtide_domain::{Node, NodeRun, NodeStage, RunControl, RunHeader};
+use ebbtide_domain::{ActionRecord, Node, NodeRun, NodeStage, RunControl, RunHeader};
 
 use super::action::{self, has_rebooted};
 use super::context::RunContext;
@@ -19,6 +19,7 @@ pub(super) fn retried(
     let failure = run.failure.as_ref().filter(|failure| failure.attempt != attempt && !run.is_in_progress())?;
     let (record, is_held) = (run.action.clone().unwrap_or_default(), node.is_held_by(&cx.options.holder()));
     let has_not_run = ["ActionNotStarted", "NoLongerDrained"].contains(&failure.reason.code.as_str());
+    let mut next = NodeRun { failure: None, ..run.clone() };
     let stage = match run.stage() {
         NodeStage::Restoring | NodeStage::Recovering => run.stage(),
         NodeStage::Draining | NodeStage::Undoing | NodeStage::Released | NodeStage::Done => NodeStage::Draining,
@@ -30,15 +31,17 @@ pub(super) fn retried(
         }
         NodeStage::Acting | NodeStage::Rebooting if record.is_reboot && node.is_ready() => NodeStage::Draining,
         NodeStage::Acting | NodeStage::Rebooting if is_held => return None,
-        NodeStage::Acting | NodeStage::Rebooting => NodeStage::Released,
+        NodeStage::Acting | NodeStage::Rebooting => {
+            next.action = Some(ActionRecord { abandoned: true, ..record });
+            NodeStage::Restoring
+        }
     };
-    let mut run = NodeRun { failure: None, ..run.clone() };
     if stage == NodeStage::Draining {
-        (run.action, run.recovery) = (None, None);
-        run.unverified.clear();
+        next.action = None;
+        next.unverified.clear();
     }
-    enter(&mut run, if stage == NodeStage::Draining && !is_chosen { NodeStage::Undoing } else { stage }, cx.wall);
-    Some(run)
+    enter(&mut next, if stage == NodeStage::Draining && !is_chosen { NodeStage::Undoing } else { stage }, cx.wall);
+    Some(next)
 }
 
 impl RunState {

@@ -117,7 +117,7 @@ impl MaintenanceRun {
             options: &self.config.options,
             problems: problems.chain(failures.filter(|_| *end != Some(RunEnd::Cancelled))).collect(),
             survey: &survey,
-            outputs: &|node| nodes.get(node).and_then(|work| work.output.clone()),
+            work: nodes,
             waiting: &self.waiting,
             warnings,
             end: *end,

@@ -110,7 +110,7 @@ pub struct NodeRun {
     /// The operators' workloads that have a pod here which no PDB covers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<OwnedPods>,
-    /// A copy from the drain's record until the node is done, because anyone's restore removes that.
+    /// A copy from its drains' records until the node is done, because anyone's restore removes those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
     /// One process took it from its drain to its end with no failure, so its time says how long a node takes.
@@ -209,6 +209,9 @@ pub struct ActionRecord {
     /// The command exited with 0, or the pod succeeded.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub succeeded: bool,
+    /// It failed and a person restored the node, which is released once its workloads have recovered.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

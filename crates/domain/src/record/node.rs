@@ -213,6 +213,20 @@ pub struct Recovery {
     pub staying: BTreeSet<Key>,
 }
 
+impl Recovery {
+    /// Adds what a later drain of the node has found, which lacks the pods that the earlier one took.
+    pub fn add(&mut self, later: Self) {
+        self.since = self.since.or(later.since);
+        self.staying.extend(later.staying);
+        for new in later.serving {
+            match self.serving.iter_mut().find(|known| known.workload == new.workload) {
+                Some(known) => known.ready = known.ready.max(new.ready),
+                None => self.serving.push(new),
+            }
+        }
+    }
+}
+
 /// The boot in which the node was drained. After another, it tells a pod's old status from a new one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boot {

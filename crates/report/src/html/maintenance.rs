@@ -54,9 +54,7 @@ pub fn maintenance_html(report: &MaintenanceReport) -> String {
 }
 
 fn lane(axis: &Axis, report: &MaintenanceReport, node: &NodeResult) -> Markup {
-    let failed_at = node.reason.as_ref().and_then(|why| why.from).filter(|_| node.outcome == NodeOutcome::Failed);
-    let ends = node.stages.iter().skip(1).map(|next| next.at).chain([failed_at.unwrap_or(report.finished)]);
-    let spans = node.stages.iter().zip(ends).filter_map(|(start, to)| {
+    let spans = node.spans(report.finished).filter_map(|(start, to)| {
         let kind = match start.stage {
             NodeStage::Draining | NodeStage::Undoing => SpanKind::Step,
             NodeStage::Acting | NodeStage::Rebooting => SpanKind::Stopping,

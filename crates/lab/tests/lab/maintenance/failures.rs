@@ -130,6 +130,9 @@ fn what_cannot_work_is_refused_and_other_peoples_nodes_are_skipped() -> Result<(
     let report = ended.says(&["| patching n1"])?.omits("s3cr3t")?.json()?;
     assert_eq!(outcomes(&report), ["n1 failed ActionFailed", "n3 done", "n2 skipped HeldByOthers"]);
     assert_eq!([is_cordoned(&lab, "n1")?, is_cordoned(&lab, "n2")?, is_cordoned(&lab, "n3")?], [true, true, false]);
+
+    let deleted = maintain(&lab, "n3 --expect-reboot", &["kubectl", "delete", "node", "{node}"])?.exits_with(1)?;
+    deleted.says(&["the Node was deleted", "0 of 1 nodes done, 1 failed"])?.omits("No node was touched")?;
     Ok(())
 }
 

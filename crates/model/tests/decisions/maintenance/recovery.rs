@@ -1,6 +1,9 @@
 //! When a node has recovered, while workloads change and people restore or uncordon it.
 
-use ebbtide_control::maintenance::{MaintenanceOptions, MaintenanceReport, MaintenanceSettings, control_write};
+use ebbtide_control::maintenance::{
+    CommandEnd, MaintenanceOptions, MaintenanceReport, MaintenanceRequest, MaintenanceResponse, MaintenanceSettings,
+    control_write,
+};
 use ebbtide_control::status::StatusInput;
 use ebbtide_domain::{Amount, Key, NodeStage, Owner, PdbRule, Pod, RunControl, RunEnd, Workload, WorkloadRef};
 use ebbtide_drain::{Release, Restore, RestoreOptions, Selection, Settings};
@@ -117,6 +120,43 @@ fn a_restore_by_hand_does_not_stand_in_for_the_recovery() {
     let tolerant = MaintenanceOptions { max_failures: 3, ..patch_all() };
     run_until(&mut start(tolerant, "c"), &mut world, 5 * HOUR);
     assert_eq!(actions(&world).len(), 3);
+}
+
+#[test]
+fn a_retry_waits_for_the_workloads_that_the_failed_attempt_took() {
+    let skips_n1 = (Some(RunEnd::Incomplete), None, 3);
+    for (failure, is_broken, expected) in [
+        ("ActionCutOff", true, not_recovered()),
+        ("ActionCutOff", false, skips_n1),
+        ("ActionNotStarted", true, not_recovered()),
+        ("ActionNotStarted", false, (Some(RunEnd::Done), None, 3)),
+    ] {
+        let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+        world.failing.extend(is_broken.then(|| "ReplicaSet/web-1".into()));
+        let mut first = start(patch_all(), "a");
+        if failure == "ActionCutOff" {
+            drop(reach(NodeStage::Acting, patch_all(), &mut world));
+            first = start(patch_all(), "b");
+        } else {
+            first.intercept = Box::new(|request, _| {
+                let end = CommandEnd::NotStarted("no such file".into());
+                matches!(request, MaintenanceRequest::RunCommand { .. })
+                    .then(|| MaintenanceResponse::Ran { end, output: String::new() })
+            });
+        }
+        assert_eq!(run_until(&mut first, &mut world, HOUR).stall().map(|why| why.code), Some(failure.into()));
+        restore_by_hand(Release::OwnOrSole, &mut world);
+        let report = run_until(&mut start(patch_all(), "c"), &mut world, 2 * HOUR);
+        assert_eq!(end(&report, &world), expected, "{failure}");
+
+        // A node whose action has failed is never done, however late its workloads recover.
+        world.failing.clear();
+        let unready = Vec::from_iter(world.state().pods.values().filter(|pod| !pod.ready).map(|pod| pod.uid.clone()));
+        unready.iter().for_each(|uid| drop(world.edit_pod(uid, |pod| pod.ready = true)));
+        let report = run_until(&mut start(patch_all(), "d"), &mut world, 3 * HOUR);
+        let tally = if failure == "ActionCutOff" { "2 of 3 nodes done, 1 skipped" } else { "3 of 3 nodes done" };
+        assert_eq!((report.tally().as_str(), actions(&world).len()), (tally, 3), "{failure}");
+    }
 }
 
 #[test]
