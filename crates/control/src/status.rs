@@ -182,7 +182,7 @@ impl StatusInput<'_> {
         // A person has dealt with a failed node by restoring it, or by calling its run off.
         let is_open = |name: &String, run: &NodeRun| {
             let awaits_retry = headers.get(name).is_some_and(|it| it.control != RunControl::Cancel);
-            let is_out = !node.undo.is_absent() || (awaits_retry && run.stage() == NodeStage::Recovering);
+            let is_out = is_left_out_by(node, name) || (awaits_retry && run.stage() == NodeStage::Recovering);
             run.is_in_progress() || (run.failure.is_some() && is_out)
         };
         let run = node.maintenance_runs().filter(|(name, run)| is_open(name, run)).max_by_key(|(_, run)| run.began());
@@ -269,7 +269,7 @@ impl StatusInput<'_> {
         let failure = runs.iter().find_map(|(node, run)| {
             let reason = run.failure.as_ref()?.reason.clone();
             // A node that is out of service has a row of its own, which says why.
-            let why = if node.undo.is_absent() { format!(": {}", reason.message) } else { String::new() };
+            let why = if is_left_out_by(node, name) { String::new() } else { format!(": {}", reason.message) };
             Some(StatusReason { message: format!("node {} has failed{why}", node.name), fix: go_on.clone(), ..reason })
         });
         let gone = header.gone_nodes(name, self.nodes);
@@ -303,6 +303,11 @@ impl StatusInput<'_> {
             needs_person,
         })
     }
+}
+
+/// Whether the run's drain of the node is yet to be restored. A later drain is someone else's.
+fn is_left_out_by(node: &Node, run: &str) -> bool {
+    node.undo.get().is_some_and(|record| record.holders.contains_key(&maintenance_holder(run)))
 }
 
 /// What a node waits for in the stages that have no drain or restore to say so.

@@ -97,6 +97,11 @@ impl Snapshot {
             pod.key.namespace == name.key().namespace && selector.is_some_and(|selector| selector.matches(&pod.labels))
         })
     }
+
+    /// Those of them that are its own. A selector may match another workload's pods too, such as a canary's.
+    pub fn own_replicas<'a>(&'a self, name: &WorkloadRef) -> impl Iterator<Item = &'a Pod> {
+        self.replicas(name).filter(move |pod| self.top_workload(pod).as_ref() == Some(name))
+    }
 }
 
 fn in_namespace<'a, T>(objects: &'a BTreeMap<Key, T>, beside: &Key) -> impl Iterator<Item = &'a T> {

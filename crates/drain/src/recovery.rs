@@ -1,6 +1,6 @@
 //! `--wait-ready`: waits until the workloads that lost a pod have as many ready ones as before.
 
-use ebbtide_domain::{Need, Node, NodeRecord, Pin, Pod, Recovery, Serving, Snapshot, WorkloadRef};
+use ebbtide_domain::{Need, Node, NodeRecord, Pin, Pod, Recovery, Serving, WorkloadRef};
 
 use crate::job::{StepContext, StepResult, all};
 use crate::pinned::pinned;
@@ -23,7 +23,7 @@ pub(crate) fn record_workload(job: &mut StepContext, pod: &Pod, counts: bool, re
 /// The pods that others in progress have taken count too, or each of a series would settle for fewer than the one before.
 fn count_ready(job: &mut StepContext, name: &WorkloadRef) -> StepResult<u32> {
     job.require(Need::Replicas(name.clone()))?;
-    let ready = pods_of(job.snapshot, name).filter(|pod| pod.can_serve() && pod.deleting.is_none()).count() as u32;
+    let ready = job.snapshot.own_replicas(name).filter(|pod| pod.can_serve() && pod.deleting.is_none()).count() as u32;
     let is_in_progress =
         |node: &&Node| node.driver.is_some() || node.maintenance_runs().any(|(_, run)| run.is_in_progress());
     let recorded = job
@@ -36,11 +36,6 @@ fn count_ready(job: &mut StepContext, name: &WorkloadRef) -> StepResult<u32> {
     Ok(recorded.filter(|serving| serving.workload == *name).filter_map(|serving| serving.ready).fold(ready, u32::max))
 }
 
-/// A selector may match another workload's pods too, such as a canary's.
-fn pods_of<'a>(snapshot: &'a Snapshot, name: &WorkloadRef) -> impl Iterator<Item = &'a Pod> {
-    snapshot.replicas(name).filter(move |pod| snapshot.top_workload(pod).as_ref() == Some(name))
-}
-
 /// A pod is not waited for if it can only run on a drained node, or its volume's node is out of service.
 pub(crate) fn await_recovery(job: &mut StepContext, recovery: &Recovery) -> StepResult {
     let (snapshot, began) = (job.snapshot, recovery.since);
@@ -48,7 +43,7 @@ pub(crate) fn await_recovery(job: &mut StepContext, recovery: &Recovery) -> Step
         let name = &top_workload(job, workload)?;
         job.require(Need::Replicas(name.clone()))?;
         let Some(workload) = snapshot.workloads.get(name) else { return Ok(()) };
-        let pods = || pods_of(snapshot, name);
+        let pods = || snapshot.own_replicas(name);
         let count = |counts: &dyn Fn(&Pod) -> bool| pods().filter(|pod| counts(pod)).count() as u32;
         let was_unready = |pod: &Pod| {
             !pod.ready && pod.deleting.is_none() && !pod.is_finished() && pod.started.is_some_and(|at| Some(at) < began)

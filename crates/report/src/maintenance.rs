@@ -56,7 +56,7 @@ pub fn changes(before: Option<&MaintenanceReport>, now: &MaintenanceReport) -> V
     let known = before.map(log_lines).unwrap_or_default();
     // What an earlier process has ended is no news.
     let is_first = before.is_none_or(|before| before.nodes.is_empty());
-    let ended = now.nodes.iter().filter(|node| is_first && !node.stages.is_empty());
+    let ended = now.nodes.iter().filter(|node| is_first && node.was_begun());
     let ended =
         BTreeSet::from_iter(ended.filter(|node| node.outcome != NodeOutcome::InProgress).map(|node| &*node.name));
     log_lines(now)

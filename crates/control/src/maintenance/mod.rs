@@ -6,6 +6,7 @@
 mod action;
 mod context;
 mod control;
+mod deleted;
 mod gates;
 mod header;
 mod kubelet;

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ebbtide_domain::duration::{between, stepped};
-use ebbtide_domain::{ActionRecord, Ending, Node, NodeRun, NodeStage, RunFailure, StageStart, StatusReason, Verdict};
+use ebbtide_domain::{
+    ActionRecord, Ending, Node, NodeRun, NodeStage, Recovery, RunFailure, StageStart, StatusReason, Verdict,
+};
 use ebbtide_drain::{DrainOptions, Report, RestoreOptions, Selection, Targets};
 use jiff::Timestamp;
 
@@ -45,8 +47,8 @@ pub(super) struct NodeWork {
     pub lease: KubeletLease,
     /// All that the action printed, of which the Node has only the end.
     pub output: Option<String>,
-    /// Its stages so far, for when its Node is deleted.
-    pub stages: Vec<StageStart>,
+    /// Its record as the stage began, for when its Node is deleted.
+    pub run: NodeRun,
 }
 
 pub(super) fn enter(run: &mut NodeRun, stage: NodeStage, at: Timestamp) {
@@ -65,7 +67,7 @@ impl NodeWork {
         if self.stage.as_ref() != stored.stages.last() {
             (self.assignment, self.progress) = (None, None);
             (self.stage, self.pod_failed_since) = (stored.stages.last().copied(), None);
-            self.stages.clone_from(&stored.stages);
+            self.run.clone_from(stored);
             if stored.stage() == NodeStage::Draining {
                 cx.requests.forget_action(&node.name);
             }
@@ -87,16 +89,15 @@ impl NodeWork {
             NodeStage::Restoring if !action::delete_pod(cx, node, stored) => None,
             NodeStage::Restoring => self.restore(cx, node, &mut run, turn),
             NodeStage::Recovering => operators::await_recovery(cx, node, &mut run),
-            NodeStage::Undoing => self.undo(cx, node, stored, turn),
+            NodeStage::Undoing => self.undo(cx, node, &mut run, turn),
             NodeStage::Done | NodeStage::Released => None,
         };
         let name = cx.options.name.clone();
         match next {
             None => return,
             // It was called off before its action, so it is pending again.
-            Some(Ok(NodeStage::Released)) if run.failure.is_none() => return drop(cx.record(node).nodes.remove(&name)),
-            Some(Ok(NodeStage::Done)) if run.action.as_ref().is_some_and(|it| it.abandoned) => {
-                enter(&mut run, NodeStage::Released, cx.wall)
+            Some(Ok(NodeStage::Released)) if run.failure.is_none() && run.action.is_none() => {
+                return drop(cx.record(node).nodes.remove(&name));
             }
             Some(Ok(stage)) => enter(&mut run, stage, cx.wall),
             Some(Err(reason)) => {
@@ -191,17 +192,20 @@ impl NodeWork {
     }
 
     fn restore_job(&mut self, cx: &mut RunContext, node: &Node, turn: &mut NodeTurn, run: &NodeRun) -> Option<&Report> {
-        let after_action = run.stage() != NodeStage::Undoing;
         let spec = RestoreOptions {
             holder: cx.options.holder(),
             // A drain that was called off may have evicted pods too, and the next drain would not know of them.
             wait_ready: run.failure.is_none(),
-            recovery: run.recovery.clone().filter(|_| after_action),
+            recovery: run.recovery.clone().filter(|_| run.failure.is_none()).map(|recovery| Recovery {
+                // Without the action, the machine may be off for a repair.
+                staying: if run.has_acted() { recovery.staying } else { BTreeSet::new() },
+                ..recovery
+            }),
             timeout: Some(cx.config.settings.recovery_timeout.0),
             skipped_witnesses: cx.options.drain.skipped_witnesses.clone(),
             // An earlier process may have finished the restore, and not have recorded that.
-            require_verified: after_action && cx.options.drain.require_verified && !node.undo.is_absent(),
-            lease_seen: self.lease.recent(cx.now).filter(|_| after_action),
+            require_verified: run.has_acted() && cx.options.drain.require_verified && !node.undo.is_absent(),
+            lease_seen: self.lease.recent(cx.now).filter(|_| run.has_acted()),
             ..RestoreOptions::new(Selection::These(Targets::Names(vec![node.name.clone()])))
         };
         self.job(cx, node, turn, JobRequest::Restore(spec))
@@ -211,20 +215,27 @@ impl NodeWork {
         let report = self.restore_job(cx, node, turn, run)?;
         run.restored = note_report(cx, run, report);
         Some(match report.outcome {
-            Ending::Done if run.healthy.is_empty() && run.owned.is_empty() && node.is_ready() => Ok(NodeStage::Done),
+            Ending::Done if run.healthy.is_empty() && run.owned.is_empty() && node.is_ready() && run.has_acted() => {
+                Ok(NodeStage::Done)
+            }
             Ending::Done => Ok(NodeStage::Recovering),
             Ending::Refused | Ending::Failed => Err(not_recovered(report)),
         })
     }
 
-    fn undo(&mut self, cx: &mut RunContext, node: &Node, run: &NodeRun, turn: &mut NodeTurn) -> StageEnd {
+    fn undo(&mut self, cx: &mut RunContext, node: &Node, run: &mut NodeRun, turn: &mut NodeTurn) -> StageEnd {
         // A drain that was stopped may have a write in flight, which the record's own write has made conflict.
         let is_held = node.undo.get().is_some_and(|record| record.holders.contains_key(&cx.options.holder()));
-        if self.assignment.is_none() && !is_held {
+        let is_retry = run.recovery.is_some() && run.failure.is_none();
+        if self.assignment.is_none() && !is_held && !is_retry {
             return Some(Ok(NodeStage::Released));
         }
         let report = self.restore_job(cx, node, turn, run)?;
-        Some(if report.outcome == Ending::Done { Ok(NodeStage::Released) } else { Err(not_recovered(report)) })
+        match report.outcome {
+            Ending::Done if is_retry => operators::await_recovery(cx, node, run),
+            Ending::Done => Some(Ok(NodeStage::Released)),
+            Ending::Refused | Ending::Failed => Some(Err(not_recovered(report))),
+        }
     }
 }
 
@@ -264,10 +275,9 @@ fn note_report(cx: &RunContext, run: &mut NodeRun, report: &Report) -> Option<Ve
     run.waits.truncate(STORED_REASONS);
     let node = report.nodes.first()?;
     for (stored, new) in [(&mut run.unverified, &node.unverified), (&mut run.warnings, &node.warnings)] {
-        // Traffic follows the pods from zone to zone in any run.
-        stored.extend(
-            new.iter().filter(|why| why.code != "LeavesZone").map(|why| StatusReason { fix: None, ..why.into() }),
-        );
+        // Traffic follows the pods from zone to zone in any run, and a drain that was held back fails or goes on.
+        let kept = new.iter().filter(|why| !["LeavesZone", "HeldBack"].contains(&why.code));
+        stored.extend(kept.map(|why| StatusReason { fix: None, ..why.into() }));
         stored.dedup();
         stored.truncate(STORED_REASONS);
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ebbtide_domain::duration::after;
-use ebbtide_domain::{Key, Need, Node, NodeRun, NodeStage, OwnedPods, Pod, Selector, Snapshot, Verdict};
+use ebbtide_domain::{Key, Need, Node, NodeRun, NodeStage, OwnedPods, Pdb, Pod, Selector, Snapshot, Verdict};
+use jiff::Timestamp;
 
 use super::MaintenanceReason;
 use super::context::RunContext;
@@ -21,7 +22,8 @@ fn operators_pods<'a>(snapshot: &'a Snapshot, node: &'a Node) -> impl Iterator<I
 
 /// Those for which no PDB says how many there should be, and that are meant to run for ever.
 fn uncovered<'a>(snapshot: &'a Snapshot, node: &'a Node) -> impl Iterator<Item = &'a Pod> {
-    operators_pods(snapshot, node).filter(|pod| !pod.runs_to_completion && snapshot.pdbs_of(pod).next().is_none())
+    operators_pods(snapshot, node)
+        .filter(|pod| !pod.runs_to_completion && !snapshot.pdbs_of(pod).any(Pdb::knows_replicas))
 }
 
 fn pods_beside(key: &Key) -> Need {
@@ -54,32 +56,48 @@ fn ready(owned: &OwnedPods, snapshot: &Snapshot) -> u32 {
     owned.pods(snapshot).filter(|pod| pod.is_healthy()).count() as u32
 }
 
-pub(super) fn await_recovery(cx: &mut RunContext, node: &Node, run: &mut NodeRun) -> StageEnd {
-    let (snapshot, timeout) = (cx.snapshot, cx.config.settings.recovery_timeout.0);
-    cx.need_all(run.owned.iter().map(|owned| pods_beside(&owned.name)).chain([Need::Pdbs])).then_some(())?;
-    let mut waits = Vec::from_iter(run.healthy.iter().filter_map(|(key, before)| {
+/// What has fewer ready pods than before, and the owners of which that cannot be known. `None` until all is read.
+///
+/// An owner that has not replaced its only pod by `patience` is taken to have ended.
+pub(super) fn shortfalls(
+    cx: &mut RunContext,
+    (healthy, owned): (&BTreeMap<Key, u32>, &[OwnedPods]),
+    patience: Timestamp,
+) -> Option<(Vec<MaintenanceReason>, Vec<MaintenanceReason>)> {
+    let snapshot = cx.snapshot;
+    cx.need_all(owned.iter().map(|owned| pods_beside(&owned.name)).chain([Need::Pdbs])).then_some(())?;
+    let mut waits = Vec::from_iter(healthy.iter().filter_map(|(key, before)| {
         let status = &snapshot.pdbs.get(key)?.status;
         let (healthy, wanted) = (status.healthy, status.expected.min(*before));
         (healthy < wanted).then(|| MaintenanceReason::AwaitingPdb { pdb: key.clone(), healthy, wanted })
     }));
     let mut unproven = Vec::new();
-    for owned in &run.owned {
+    for owned in owned {
         let (owner, ready) = (owned.owner(), ready(owned, snapshot));
-        let has_ended = owned.ready == 1
-            && owned.pods(snapshot).next().is_none()
-            && cx.reached(after(run.stage_since(), REPLACEMENT_TIME.min(timeout)));
+        let has_ended = owned.ready == 1 && owned.pods(snapshot).next().is_none() && cx.reached(patience);
         if has_ended || snapshot.unavailable.contains_key(&pods_beside(&owned.name)) {
             unproven.push(MaintenanceReason::NoReplacement(owner));
         } else if ready < owned.ready {
             waits.push(MaintenanceReason::AwaitingOwner { owner, ready, wanted: owned.ready });
         }
     }
-    let Some(reason) = waits.into_iter().next().or((!node.is_ready()).then_some(MaintenanceReason::NotReady)) else {
+    Some((waits, unproven))
+}
+
+/// The node is done after that if its action has succeeded. Otherwise it is released, and may be off for a repair.
+pub(super) fn await_recovery(cx: &mut RunContext, node: &Node, run: &mut NodeRun) -> StageEnd {
+    let timeout = cx.config.settings.recovery_timeout.0;
+    let patience = after(run.stage_since(), REPLACEMENT_TIME.min(timeout));
+    let (waits, unproven) = shortfalls(cx, (&run.healthy, &run.owned), patience)?;
+    let has_acted = run.has_acted();
+    let Some(reason) =
+        waits.into_iter().next().or((has_acted && !node.is_ready()).then_some(MaintenanceReason::NotReady))
+    else {
         if let Some(why) = unproven.first() {
             run.unverified.push((&why.explain()).into());
             run.restored = Some(Verdict::Unverified);
         }
-        return Some(Ok(NodeStage::Done));
+        return Some(Ok(if has_acted { NodeStage::Done } else { NodeStage::Released }));
     };
     cx.wait(Some(node), &reason);
     let is_late = cx.reached(after(run.stage_since(), timeout));

@@ -44,6 +44,9 @@ pub enum MaintenanceReason {
     /// The node is back in service, and the pods that operators had on it may not be ready yet. Wait.
     #[error("not every pod is ready again of {}", listed(.0))]
     AwaitingOperators(Vec<String>),
+    /// The workloads of a node whose Node was deleted are not back. Repair them, or raise `--max-failures`.
+    #[error("the workloads of the deleted node {node} have not recovered: {why}")]
+    AwaitingDeletedNode { node: String, why: String },
 
     /// The node was skipped, because someone else has cordoned or holds it. Run again once it is back in service.
     #[error("it is out of service for someone else: {0}")]
@@ -58,7 +61,7 @@ pub enum MaintenanceReason {
     #[error("its annotation ebbtide.dev/maintenance is left as it is, because {0}")]
     UnreadableRun(String),
     /// A person put the node back after its action had failed. A run with a new name does the action again.
-    #[error("it was put back into service by hand after its action had failed")]
+    #[error("it was restored by hand after its action had failed")]
     PutBack,
     /// The run's name was used before with another action, and no node is done twice in a run. Choose a new name.
     #[error("this run has done it with another action")]
@@ -133,6 +136,7 @@ impl MaintenanceReason {
             | Self::ApiServerNotReady(_)
             | Self::NodesNotReady(_)
             | Self::AwaitingOwner { .. }
+            | Self::AwaitingDeletedNode { .. }
             | Self::AwaitingOperators(_)
             | Self::AwaitingPdb { .. } => Some(WaitingHelps::Maybe),
             Self::WindowClosed { .. } | Self::AwaitingLease(_) | Self::ActionRunning(_) | Self::AwaitingBoot => {
@@ -145,7 +149,7 @@ impl MaintenanceReason {
 
     /// Whether a wait with this code is a closed gate, or stalls the run as one does.
     pub fn is_gate(code: &str) -> bool {
-        ["GateClosed", "ApiServerNotReady", "NodesNotReady", "WindowTooShort"].contains(&code)
+        ["GateClosed", "ApiServerNotReady", "NodesNotReady", "AwaitingDeletedNode", "WindowTooShort"].contains(&code)
     }
 
     fn fix(&self) -> Option<String> {
@@ -154,10 +158,14 @@ impl MaintenanceReason {
             Self::Paused { run, .. } => format!("set spec.suspend to false, or run ebbtide maintain resume {run}"),
             Self::NodesNotReady(_) => "repair or delete them; a run with a new name accepts them as they are".into(),
             Self::OwnNode => "run it from another machine, or create a Maintenance".into(),
-            Self::DrainFailed { fix, .. } | Self::NotRecovered { fix, .. } => return fix.clone(),
+            Self::DrainFailed { fix, .. } | Self::NotRecovered { fix: fix @ Some(_), .. } => return fix.clone(),
+            Self::NotRecovered { .. } | Self::AwaitingDeletedNode { .. } => {
+                "repair what has not recovered, or raise --max-failures to go on without it".into()
+            }
+            Self::NodeGone => "check the machine; when the run is tried again, it goes on without this node".into(),
             Self::ActionFailed { node, .. } | Self::ActionCutOff { node } => {
                 format!(
-                    "check the machine, then run ebbtide restore {}; only a run with a new name repeats the action",
+                    "check the machine, then run ebbtide restore {} --wait-ready; only a run with a new name repeats the action",
                     quoted(node)
                 )
             }

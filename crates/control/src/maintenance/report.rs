@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::node::NodeWork;
+use super::request::{RequestKind, Requests};
 use super::survey::Survey;
-use super::{MaintenanceOptions, MaintenanceReason};
+use super::{MaintenanceOptions, MaintenanceReason, MaintenanceResponse};
 
 /// The result of `ebbtide maintain`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
@@ -113,6 +114,7 @@ pub(super) struct ReportInput<'a> {
     pub options: &'a MaintenanceOptions,
     pub survey: &'a Survey<'a>,
     pub work: &'a BTreeMap<String, NodeWork>,
+    pub requests: &'a Requests,
     pub waiting: &'a BTreeMap<NodeWait, Timestamp>,
     pub warnings: &'a BTreeSet<NodeWait>,
     pub problems: Vec<MaintenanceReason>,
@@ -128,7 +130,10 @@ impl ReportInput<'_> {
     }
 
     fn output(&self, node: &str) -> Option<String> {
-        self.work.get(node)?.output.clone()
+        match self.requests.last(node, RequestKind::RunCommand).map(|last| &last.response) {
+            Some(MaintenanceResponse::Ran { output, .. }) => Some(output.clone()),
+            _ => self.work.get(node)?.output.clone(),
+        }
     }
 
     fn begun(&self, name: &str, run: &NodeRun) -> NodeResult {
@@ -179,9 +184,7 @@ impl MaintenanceReport {
             name: name.clone(),
             outcome: NodeOutcome::Failed,
             reason: failed(&MaintenanceReason::NodeGone),
-            stages: input.work.get(name).map(|work| work.stages.clone()).unwrap_or_default(),
-            output: input.output(name).unwrap_or_default(),
-            ..NodeResult::default()
+            ..input.work.get(name).map(|work| input.begun(name, &work.run)).unwrap_or_default()
         }));
         nodes.sort_by_key(|node| node.stages.first().map_or(Timestamp::MAX, |start| start.at));
 

@@ -52,6 +52,7 @@ impl RunState {
         survey: &Survey<'a>,
         header: &RunHeader,
         control: RunControl,
+        is_held_up: bool,
     ) -> (bool, bool) {
         let (options, mut retries, mut is_cleaning) = (cx.options, Vec::new(), false);
         let may_retry =
@@ -71,6 +72,7 @@ impl RunState {
         };
         let may_drain = |cx: &mut RunContext| {
             self.in_progress.is_empty()
+                && !is_held_up
                 && !self.rests(cx, survey, control)
                 && self.selection.may_drain(cx, survey, header, node)
         };

@@ -22,7 +22,7 @@ use super::selection::NodeSelection;
 use super::survey::{PENDING_TAINT, Survey, pending_taint};
 use super::{
     MaintenanceOptions, MaintenanceReason, MaintenanceRequest, MaintenanceResponse, MaintenanceSettings, RunOwner,
-    action, gates, pacing,
+    action, deleted, gates, pacing,
 };
 use crate::controller::{Assignment, ControllerSettings, JobProgress};
 
@@ -118,6 +118,7 @@ impl MaintenanceRun {
             problems: problems.chain(failures.filter(|_| *end != Some(RunEnd::Cancelled))).collect(),
             survey: &survey,
             work: nodes,
+            requests: &self.requests,
             waiting: &self.waiting,
             warnings,
             end: *end,
@@ -137,7 +138,7 @@ impl Job<MaintenanceRequest, MaintenanceResponse> for MaintenanceRun {
             state.lease.forget();
         }
         cx.need(Need::Nodes);
-        if state.error.is_none() {
+        if state.error.is_none() && !(is_command && state.end.is_some()) {
             let stepped = state.advance(&mut cx);
             match stepped.and_then(|end| cx.write_nodes().map(|()| end).map_err(MaintenanceReason::StateUnavailable)) {
                 Ok(end) => state.end = end,
@@ -148,7 +149,14 @@ impl Job<MaintenanceRequest, MaintenanceResponse> for MaintenanceRun {
                 }
             }
         }
-        cx.step.finished = state.end.is_some() && (is_command || (cx.options.is_deleted() && state.error.is_none()));
+        // A command that has deleted its Node may be about to join the machine again.
+        let is_acting = state.error.is_none()
+            && state.nodes.keys().any(|node| cx.requests.is_in_flight(node, RequestKind::RunCommand));
+        if is_acting && state.end.is_some() {
+            cx.wait(None, &MaintenanceReason::ActionRunning(String::new()));
+        }
+        cx.step.finished =
+            state.end.is_some() && !is_acting && (is_command || (cx.options.is_deleted() && state.error.is_none()));
         let since = |wait: NodeWait| {
             let since = self.waiting.get(&wait).copied().unwrap_or(now);
             (wait, since)
@@ -235,6 +243,9 @@ impl RunState {
         let acquired = holder.map(|node| self.lease.acquire(cx, &survey, node)).transpose()?.flatten();
         let Some((holder, header)) = holder.zip(acquired) else {
             self.nodes.values_mut().for_each(NodeWork::stop_job);
+            if holder.is_none() && survey.failures() > 0 {
+                return Ok(Some(RunEnd::Failed));
+            }
             let has_ended = holder.is_none() || (self.is_interrupted && !cx.waits.is_empty());
             return Ok(has_ended.then_some(RunEnd::Interrupted));
         };
@@ -329,9 +340,14 @@ impl RunState {
     fn work<'a>(&mut self, cx: &mut RunContext<'a>, survey: &Survey<'a>, header: &RunHeader, next: &mut RunHeader) {
         let (options, control) = (cx.options, control(cx.options, Some(header)));
         let mut is_busy = self.selection.is_beginning(cx);
-        let (is_retrying, is_cleaning) = self.retry_failed(cx, survey, header, control);
+        let held_up = deleted::check(cx, survey, header, next);
+        let (is_retrying, is_cleaning) = self.retry_failed(cx, survey, header, control, held_up.is_some());
         is_busy |= is_retrying || is_cleaning;
-        let verdict = self.verdict(cx, survey);
+        let is_success = |end: &RunEnd| matches!(end, RunEnd::Done | RunEnd::Incomplete);
+        let verdict = match self.verdict(cx, survey) {
+            Some(end) if is_success(&end) && held_up.is_some() => self.is_interrupted.then_some(RunEnd::Interrupted),
+            verdict => verdict,
+        };
         let is_stopping = verdict == Some(RunEnd::Failed)
             && !is_retrying
             && (self.stop.is_some() || too_many_failures(options, survey).is_some());
@@ -350,8 +366,10 @@ impl RunState {
             self.nodes.entry(node.name.clone()).or_default().advance(cx, node, run, &mut turn);
         }
         let is_resting = verdict.is_some() || self.rests(cx, survey, control);
-        if !is_resting && !is_busy && may_start {
-            self.selection.begin_next(cx, survey, header);
+        match held_up {
+            Some(waits) if !is_resting || is_retrying => waits.iter().for_each(|wait| cx.wait(None, wait)),
+            None if !is_resting && !is_busy && may_start => self.selection.begin_next(cx, survey, header),
+            _ => {}
         }
         self.limit_gate_wait(cx);
         is_busy |= !self.mark_nodes(cx, survey, !is_resting) || !self.in_progress.is_empty();

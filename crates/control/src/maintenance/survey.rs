@@ -115,19 +115,19 @@ impl<'a> Survey<'a> {
 
     /// [`RunHeader::unfinished`] as it should be.
     pub fn unfinished(&self, attempt: u32) -> BTreeMap<String, Option<u32>> {
-        let begun =
-            self.begun.iter().filter(|(_, run)| run.failure.is_some() || (run.action.is_some() && !run.is_over()));
+        let begun = self.begun.iter().filter(|(_, run)| run.is_unfinished());
         let begun = begun.map(|(node, run)| (node.name.clone(), run.failure.as_ref().map(|failure| failure.attempt)));
         let gone = self.gone.iter().map(|name| (name.clone(), Some(attempt)));
         self.replaced.clone().into_iter().chain(begun).chain(gone).collect()
     }
 
-    /// The node that stores the header, or the one to write it to: one of the run's, if any is left.
+    /// The node that stores the header, or the one to write it to: the last of the run's, if any is left. A bad patch
+    /// breaks the first, which a person may then delete.
     pub fn place_for_header(&self, nodes: &'a BTreeMap<String, Node>) -> Option<&'a Node> {
         let is_readable = |node: &&Node| !matches!(node.maintenance, Stored::Unreadable(_));
         let own = self.pending.iter().copied().chain(self.begun.iter().map(|(node, _)| *node));
-        let first = || own.filter(is_readable).min_by_key(|node| &node.name);
-        self.holder.or_else(first).or_else(|| nodes.values().find(is_readable).filter(|_| self.header.is_some()))
+        let last = || own.filter(is_readable).max_by_key(|node| &node.name);
+        self.holder.or_else(last).or_else(|| nodes.values().find(is_readable).filter(|_| self.header.is_some()))
     }
 }
 

@@ -57,6 +57,11 @@ impl Pdb {
         self.status.outdated || self.status.allowed <= 0
     }
 
+    /// Whether `expected` comes from its pods' owner. Under a whole `minAvailable`, it only counts the pods that exist.
+    pub fn knows_replicas(&self) -> bool {
+        !matches!(self.rule, None | Some(PdbRule::MinAvailable(Amount::Count(_)))) && self.status.expected > 0
+    }
+
     pub fn selects(&self, pod: &Pod) -> bool {
         self.key.namespace == pod.key.namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))

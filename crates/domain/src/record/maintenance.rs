@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Record, Recovery, Verdict};
+use super::{Driver, Record, Recovery, Serving, Verdict};
 use crate::explanation::StatusReason;
 use crate::metadata::Key;
 use crate::objects::{Node, Pod};
@@ -54,6 +54,9 @@ pub struct RunHeader {
     /// failed, with the attempt in which they did.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unfinished: BTreeMap<String, Option<u32>>,
+    /// What those nodes' workloads had, because a deleted Node takes its record with it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, ReadyCounts>,
     /// Grows whenever a person asks for the failed nodes to be tried again.
     pub attempt: u32,
     /// The generation of the resource that `attempt` was last raised for.
@@ -107,7 +110,7 @@ pub struct NodeRun {
     /// How many healthy pods each PDB had that covers an operator's pod here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub healthy: BTreeMap<Key, u32>,
-    /// The operators' workloads that have a pod here which no PDB covers.
+    /// The operators' workloads that have a pod here for which no PDB knows how many there should be.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<OwnedPods>,
     /// A copy from its drains' records until the node is done, because anyone's restore removes those.
@@ -138,6 +141,18 @@ pub struct NodeRun {
     pub waits: Vec<StatusReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<RunFailure>,
+}
+
+/// How many ready pods a node's workloads had before its drain, as in [`NodeRun`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReadyCounts {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub serving: Vec<Serving>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub healthy: BTreeMap<Key, u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owned: Vec<OwnedPods>,
 }
 
 /// How many ready pods a custom resource had.
@@ -251,6 +266,16 @@ impl NodeRun {
 
     pub fn is_verified(&self) -> bool {
         [self.drained, self.restored] == [Some(Verdict::Verified); 2]
+    }
+
+    /// Whether its action has begun, and has not been given up.
+    pub fn has_acted(&self) -> bool {
+        self.action.as_ref().is_some_and(|action| !action.abandoned)
+    }
+
+    /// Whether the deletion of its Node counts as a failure.
+    pub fn is_unfinished(&self) -> bool {
+        self.failure.is_some() || (self.action.is_some() && !self.is_over())
     }
 
     /// Whether the machine may go off at any moment.

@@ -17,8 +17,8 @@ pub use driver::{DRIVER_KEY, Driver, REASON_KEY, WAITING_KEY};
 pub use holders::{CLI_HOLDER, Deadline, GUARD_HOLDER, Holder, is_command, maintenance_holder, user_holder};
 pub use limits::RecordList;
 pub use maintenance::{
-    ActionRecord, MAINTENANCE_KEY, MaintenanceRecord, NodeRun, NodeStage, OwnedPods, REBOOT_REQUIRED_KEY, RunControl,
-    RunEnd, RunFailure, RunHeader, StageStart,
+    ActionRecord, MAINTENANCE_KEY, MaintenanceRecord, NodeRun, NodeStage, OwnedPods, REBOOT_REQUIRED_KEY, ReadyCounts,
+    RunControl, RunEnd, RunFailure, RunHeader, StageStart,
 };
 pub use node::{Boot, EarlyStop, LabelUndo, Loss, NodeRecord, Recovery, Serving, Stage, Verdict};
 pub use pod::PodRecord;

@@ -75,15 +75,19 @@ fn a_daemon_set_pod_that_a_reboot_breaks_stops_the_run() -> Result<()> {
 #[test]
 fn a_rollout_that_replaces_every_pod_with_a_broken_one_stops_the_run() -> Result<()> {
     let lab = small_lab(2)?;
-    configure(&lab, json!({"maintenance": {"recoveryTimeout": "8s"}}))?;
+    configure(&lab, json!({"maintenance": {"recoveryTimeout": "8s", "gateTimeout": "2s"}}))?;
     let probe = json!({"exec": {"command": ["sh", "-c", "test ! -e broken"]}, "httpGet": null});
     let spec = json!({"spec": {"strategy": {"type": "Recreate"}, "revisionHistoryLimit": 0}});
     lab.deploy(&Workload::deployment("web").on(&["n1", "n2"]).container(json!({"readinessProbe": probe})).patch(spec))?;
     let roll = r#"touch "$0"; kubectl rollout restart deployment/web; kubectl wait deployment/web --for condition=Available=false"#;
 
-    let failed = maintain(&lab, "--all -o json", &["sh", "-c", roll, &lab.path("pods/broken")])?.exits_with(1)?;
-    let failed = failed.says(&["deployment default/web has 0 of 2"])?.json()?;
+    let run = || maintain(&lab, "--all -o json", &["sh", "-c", roll, &lab.path("pods/broken")])?.exits_with(1);
+    let failed = run()?.says(&["deployment default/web has 0 of 2"])?.json()?;
     assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
+
+    kubectl(&lab, "delete node n1")?.success()?;
+    let failed = run()?.says(&["the deleted node n1 have not recovered: deployment default/web has 0 of 2"])?.json()?;
+    assert_eq!(outcomes(&failed), ["n2 pending"]);
     Ok(())
 }
 
@@ -99,7 +103,12 @@ fn an_operator_that_does_not_replace_its_pod_stops_the_run() -> Result<()> {
     let failed = maintain(&lab, "--all -o json", &["true"])?.exits_with(1)?;
     let failed = failed.says(&["ConfigMap default/db has 1 of 2 pods ready"])?.json()?;
     assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
-    Ok(())
+
+    // Such a PDB expects only the pods that exist.
+    lab.deploy(&Workload::bare_pods("kv").on(&["n1", "n2"]).patch(json!({"metadata": {"ownerReferences": [owner]}})))?;
+    lab.budget("kv", json!({"minAvailable": 1}))?;
+    let failed = maintain(&lab, "n1 --name second", &["true"])?.exits_with(1)?;
+    failed.says(&["ConfigMap default/db has 2 of 3 pods ready"]).map(drop)
 }
 
 #[test]
@@ -131,8 +140,10 @@ fn what_cannot_work_is_refused_and_other_peoples_nodes_are_skipped() -> Result<(
     assert_eq!(outcomes(&report), ["n1 failed ActionFailed", "n3 done", "n2 skipped HeldByOthers"]);
     assert_eq!([is_cordoned(&lab, "n1")?, is_cordoned(&lab, "n2")?, is_cordoned(&lab, "n3")?], [true, true, false]);
 
-    let deleted = maintain(&lab, "n3 --expect-reboot", &["kubectl", "delete", "node", "{node}"])?.exits_with(1)?;
-    deleted.says(&["the Node was deleted", "0 of 1 nodes done, 1 failed"])?.omits("No node was touched")?;
+    // A command that outlasts its Node is not cut off.
+    let script = "kubectl delete node {node}; sleep 2; echo joined";
+    let deleted = maintain(&lab, "n3", &["sh", "-c", script])?.exits_with(1)?;
+    deleted.says(&["the Node was deleted", "| joined", "0 of 1 nodes done, 1 failed"])?.omits("No node was touched")?;
     Ok(())
 }
 

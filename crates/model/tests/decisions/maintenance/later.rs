@@ -114,14 +114,15 @@ fn a_maintenance_that_has_ended_stays_so_when_the_node_with_its_header_is_delete
         is_cancelled.then(|| control(&mut world, RunControl::Cancel));
         controller.run_for(&mut world, HOUR);
         add_node(&mut world, "n4");
-        world.delete_node("n1");
+        world.delete_node("n3");
         changes_leader.then(|| controller.change_leader(&world));
-        let expected = if is_cancelled { ("Cancelled 0/2", "n1") } else { ("Done 3/3", "n1 n2 n3") };
+        let expected = if is_cancelled { ("Cancelled 1/2", "n1") } else { ("Done 3/3", "n1 n2 n3") };
         assert_eq!((controller.run_for(&mut world, HOUR).as_str(), acted(&world).as_str()), expected);
 
         is_cancelled.then(|| control(&mut world, RunControl::Run));
         controller.resource.generation += 1;
-        assert_eq!((controller.run_for(&mut world, HOUR).as_str(), acted(&world).as_str()), ("Done 2/2", "n1 n2 n3"));
+        let expected = ("Done 2/2", if is_cancelled { "n1 n2" } else { "n1 n2 n3" });
+        assert_eq!((controller.run_for(&mut world, HOUR).as_str(), acted(&world).as_str()), expected);
     }
 }
 

@@ -4,16 +4,17 @@ use ebbtide_control::maintenance::{
     CommandEnd, MaintenanceOptions, MaintenanceReport, MaintenanceRequest, MaintenanceResponse, MaintenanceSettings,
     control_write,
 };
-use ebbtide_control::status::StatusInput;
+use ebbtide_control::status::{ClusterStatus, StatusInput};
 use ebbtide_domain::{Amount, Key, NodeStage, Owner, PdbRule, Pod, RunControl, RunEnd, Workload, WorkloadRef};
-use ebbtide_drain::{Release, Restore, RestoreOptions, Selection, Settings};
+use ebbtide_drain::{Drain, DrainOptions, Release, Restore, RestoreOptions, Selection, Settings};
 use ebbtide_model::maintenance::MaintenanceRunner;
 use ebbtide_model::{Runner, World};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::{actions, nodes, process, reboot_all, run_until};
 use crate::build::key;
-use crate::{at, finish, seconds};
+use crate::{at, finish, seconds, spec};
 
 const HOUR: u64 = 3600;
 
@@ -43,10 +44,20 @@ fn restore_by_hand(release: Release, world: &mut World) {
     finish(Runner::new(Restore::new(options, Settings::default(), "bo".into())), world);
 }
 
-fn needs_person(world: &World) -> bool {
+fn never_starts(request: &MaintenanceRequest, _: Timestamp) -> Option<MaintenanceResponse> {
+    let end = CommandEnd::NotStarted("no such file".into());
+    matches!(request, MaintenanceRequest::RunCommand { .. })
+        .then(|| MaintenanceResponse::Ran { end, output: String::new() })
+}
+
+fn status(world: &World) -> ClusterStatus {
     let (drains, maintenances, repairs) = Default::default();
     let nodes = &world.state().nodes;
-    StatusInput { nodes, drains, maintenances, repairs, only: &[], now: world.now() }.status().needs_person
+    StatusInput { nodes, drains, maintenances, repairs, only: &[], now: world.now() }.status()
+}
+
+fn needs_person(world: &World) -> bool {
+    status(world).needs_person
 }
 
 fn end(report: &MaintenanceReport, world: &World) -> (Option<RunEnd>, Option<String>, usize) {
@@ -99,19 +110,14 @@ fn what_was_ready_before_the_drain_counts_and_nothing_else() {
 
 #[test]
 fn a_restore_by_hand_does_not_stand_in_for_the_recovery() {
-    let cluster = || {
-        let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
-        world.failing.insert("ReplicaSet/web-1".into());
-        world
-    };
-    let mut world = cluster();
+    let mut world = with_broken_replacements();
     let mut runner = reach(NodeStage::Acting, patch_all(), &mut world);
     restore_by_hand(Release::OwnOrSole, &mut world);
     assert!(world.state().nodes["n1"].is_drained(), "it was taken from a run that is at work, without --force");
     restore_by_hand(Release::All, &mut world);
     assert_eq!(end(&run_until(&mut runner, &mut world, HOUR), &world), not_recovered());
 
-    let mut world = cluster();
+    let mut world = with_broken_replacements();
     assert_eq!(end(&run_until(&mut start(patch_all(), "a"), &mut world, HOUR), &world), not_recovered());
     restore_by_hand(Release::OwnOrSole, &mut world);
     assert!(world.state().nodes["n1"].undo.is_absent());
@@ -138,11 +144,7 @@ fn a_retry_waits_for_the_workloads_that_the_failed_attempt_took() {
             drop(reach(NodeStage::Acting, patch_all(), &mut world));
             first = start(patch_all(), "b");
         } else {
-            first.intercept = Box::new(|request, _| {
-                let end = CommandEnd::NotStarted("no such file".into());
-                matches!(request, MaintenanceRequest::RunCommand { .. })
-                    .then(|| MaintenanceResponse::Ran { end, output: String::new() })
-            });
+            first.intercept = Box::new(never_starts);
         }
         assert_eq!(run_until(&mut first, &mut world, HOUR).stall().map(|why| why.code), Some(failure.into()));
         restore_by_hand(Release::OwnOrSole, &mut world);
@@ -150,12 +152,65 @@ fn a_retry_waits_for_the_workloads_that_the_failed_attempt_took() {
         assert_eq!(end(&report, &world), expected, "{failure}");
 
         // A node whose action has failed is never done, however late its workloads recover.
-        world.failing.clear();
-        let unready = Vec::from_iter(world.state().pods.values().filter(|pod| !pod.ready).map(|pod| pod.uid.clone()));
-        unready.iter().for_each(|uid| drop(world.edit_pod(uid, |pod| pod.ready = true)));
+        repair(&mut world);
         let report = run_until(&mut start(patch_all(), "d"), &mut world, 3 * HOUR);
         let tally = if failure == "ActionCutOff" { "2 of 3 nodes done, 1 skipped" } else { "3 of 3 nodes done" };
         assert_eq!((report.tally().as_str(), actions(&world).len()), (tally, 3), "{failure}");
+    }
+}
+
+fn repair(world: &mut World) {
+    world.failing.clear();
+    let unready = Vec::from_iter(world.state().pods.values().filter(|pod| !pod.ready).map(|pod| pod.uid.clone()));
+    unready.iter().for_each(|uid| drop(world.edit_pod(uid, |pod| pod.ready = true)));
+}
+
+fn with_broken_replacements() -> World {
+    let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
+    world.failing.insert("ReplicaSet/web-1".into());
+    world
+}
+
+#[test]
+fn a_retry_waits_for_the_workloads_of_a_node_that_someone_else_has_taken_since() {
+    let mut world = with_broken_replacements();
+    let mut first = start(patch_all(), "a");
+    first.intercept = Box::new(never_starts);
+    run_until(&mut first, &mut world, HOUR);
+    restore_by_hand(Release::OwnOrSole, &mut world);
+    let repair_drain = DrainOptions { holder: "user/bo".into(), ..spec(&["n1"]) };
+    finish(Runner::new(Drain::new(repair_drain, Settings::default(), "bo".into())), &mut world);
+    assert_eq!(status(&world).nodes[0].by, ["user/bo"]);
+
+    let report = run_until(&mut start(patch_all(), "b"), &mut world, 2 * HOUR);
+    assert_eq!(end(&report, &world), (Some(RunEnd::Failed), Some("NotRecovered".into()), 0));
+    repair(&mut world);
+    let report = run_until(&mut start(patch_all(), "c"), &mut world, 3 * HOUR);
+    assert_eq!(report.tally(), "2 of 3 nodes done, 1 skipped");
+}
+
+#[test]
+fn a_retry_waits_for_the_workloads_of_a_deleted_node() {
+    for (is_deleted_in_action, is_repaired) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut world = with_broken_replacements();
+        let mut first = reach(NodeStage::Acting, patch_all(), &mut world);
+        is_deleted_in_action.then(|| world.delete_node("n1"));
+        assert_eq!(run_until(&mut first, &mut world, HOUR).outcome, Some(RunEnd::Failed));
+        world.delete_node("n1");
+
+        let mut second = start(patch_all(), "b");
+        let second_now = (world.now().as_second() - at(0).as_second()) as u64;
+        let report = run_until(&mut second, &mut world, second_now + 600);
+        assert_eq!(end(&report, &world), (None, Some("AwaitingDeletedNode".into()), 1));
+        assert!(needs_person(&world));
+        if is_repaired {
+            repair(&mut world);
+        } else {
+            assert_eq!(run_until(&mut second, &mut world, 3 * HOUR).outcome, Some(RunEnd::Failed));
+            second = start(MaintenanceOptions { max_failures: 3, ..patch_all() }, "c");
+        }
+        run_until(&mut second, &mut world, 5 * HOUR);
+        assert_eq!(actions(&world).len(), 3);
     }
 }
 
