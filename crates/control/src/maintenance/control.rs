@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_domain::{Action, Change, Node, NodeWrite, RunControl, RunEnd};
-
-use super::find_header;
+use ebbtide_domain::{Action, Change, Node, NodeWrite, RunControl, RunEnd, find_header};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ControlError {

@@ -7,9 +7,11 @@ mod action;
 mod context;
 mod control;
 mod deleted;
+mod ending;
 mod gates;
 mod header;
 mod kubelet;
+mod marks;
 mod name;
 mod node;
 mod notifications;
@@ -38,4 +40,4 @@ pub use request::{ActionPod, CommandEnd, MaintenanceRequest, MaintenanceResponse
 pub use resource::{MAINTENANCE_FINALIZER, MaintenanceResource, MaintenanceSpec, MaintenanceStatus, MaintenanceWrite};
 pub use run::MaintenanceRun;
 pub use settings::{AlertmanagerGate, GateKind, HttpEndpoint, MaintenanceSettings, PodAction, PrometheusGate};
-pub use survey::{PENDING_TAINT, find_header};
+pub use survey::PENDING_TAINT;

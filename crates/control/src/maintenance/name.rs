@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ebbtide_domain::duration::between;
-use ebbtide_domain::{Node, NodeRun, RunEnd, RunHeader};
+use ebbtide_domain::{Node, NodeRun, RunEnd, RunHeader, find_header};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
-use super::{MaintenanceOptions, find_header};
+use super::MaintenanceOptions;
 
 /// The nodes that an older run has done may be due again.
 const RESUMED_WITHIN: Duration = Duration::from_hours(24);

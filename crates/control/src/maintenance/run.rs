@@ -5,29 +5,26 @@ use std::time::Duration;
 
 use ebbtide_domain::duration::between;
 use ebbtide_domain::{
-    Job, Need, Node, NodeRun, NodeStage, Outcome, RouteView, RunControl, RunEnd, RunHeader, Snapshot, StatusReason,
-    Step, WaitingHelps, listed,
+    Job, Need, NodeStage, RouteView, RunControl, RunEnd, RunHeader, Snapshot, StatusReason, Step, WaitingHelps,
 };
 use ebbtide_drain::{NodeWait, Settings};
 use jiff::Timestamp;
 
 use super::context::{RunConfig, RunContext};
+use super::ending::{control, too_many_failures};
 use super::header::{RunLease, renewed};
 use super::kubelet::KubeletLease;
 use super::node::{NodeTurn, NodeWork};
 use super::report::{MaintenanceReport, ReportInput};
 use super::request::{RequestKind, Requests};
-use super::retry::retried;
 use super::selection::NodeSelection;
-use super::survey::{PENDING_TAINT, Survey, pending_taint};
+use super::survey::Survey;
 use super::{
     MaintenanceOptions, MaintenanceReason, MaintenanceRequest, MaintenanceResponse, MaintenanceSettings, RunOwner,
-    action, deleted, gates, pacing,
+    action, deleted, pacing,
 };
 use crate::controller::{Assignment, ControllerSettings, JobProgress};
 
-/// How many requests may be in flight before no more taints are written.
-const MAX_TAINT_WRITES: usize = 32;
 /// How long a `Maintenance` rests after an error that would end a command.
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(30);
 
@@ -42,7 +39,7 @@ pub struct MaintenanceRun {
 pub(super) struct RunState {
     lease: RunLease,
     pub selection: NodeSelection,
-    nodes: BTreeMap<String, NodeWork>,
+    pub nodes: BTreeMap<String, NodeWork>,
     /// The stage of each node that was in progress at the last step.
     pub in_progress: BTreeMap<String, NodeStage>,
     /// The header as it was last stored, for when its Node is deleted.
@@ -56,7 +53,7 @@ pub(super) struct RunState {
     pub stop: Option<MaintenanceReason>,
     /// Why this process can do nothing more, and since when.
     error: Option<(MaintenanceReason, Timestamp)>,
-    warnings: BTreeSet<NodeWait>,
+    pub warnings: BTreeSet<NodeWait>,
     end: Option<RunEnd>,
 }
 
@@ -174,43 +171,6 @@ impl Job<MaintenanceRequest, MaintenanceResponse> for MaintenanceRun {
     }
 }
 
-fn too_many_failures(options: &MaintenanceOptions, survey: &Survey) -> Option<MaintenanceReason> {
-    let (failed, allowed) = (survey.failures(), options.max_failures);
-    (failed > allowed).then_some(MaintenanceReason::TooManyFailures { failed, allowed })
-}
-
-/// The stricter of what the resource and the header say.
-fn control(options: &MaintenanceOptions, header: Option<&RunHeader>) -> RunControl {
-    let stored = header.filter(|it| options.owns(it)).map(|it| it.control);
-    match (&options.owner, stored.unwrap_or_default()) {
-        (RunOwner::Resource { control: RunControl::Cancel, .. }, _) => RunControl::Cancel,
-        (RunOwner::Resource { control, .. }, RunControl::Run) => *control,
-        (_, stored) => stored,
-    }
-}
-
-/// A `Maintenance` that is done takes no node again until its spec changes, whatever becomes of the Nodes.
-fn is_done_for_good(options: &MaintenanceOptions, header: &RunHeader) -> bool {
-    let is_current = matches!(options.owner, RunOwner::Resource { generation, .. } if generation == header.generation);
-    is_current && header.end == Some(RunEnd::Done) && !options.when_reboot_required
-}
-
-/// Once a run has begun, its nodes may be deleted.
-fn check_nodes(cx: &RunContext, survey: &Survey, has_begun: bool) -> Result<(), MaintenanceReason> {
-    let (options, invalid) = (cx.options, |why| Err(MaintenanceReason::InvalidRun(why)));
-    let is_known = |label: &String| cx.snapshot.nodes.values().any(|node| node.labels.contains_key(label));
-    match (options.drain.targets.resolve(cx.snapshot), &options.by) {
-        (Err(problems), _) if !has_begun => invalid(listed(problems)),
-        (_, Some(label)) if survey.begun.is_empty() && !is_known(label) => {
-            invalid(format!("no node has the label {label:?} to go by"))
-        }
-        _ if !has_begun && survey.total() == 0 && !options.when_reboot_required => {
-            invalid("no node has these labels".into())
-        }
-        _ => Ok(()),
-    }
-}
-
 impl RunState {
     /// Returns how the run has ended, once nothing is left to do.
     fn advance(&mut self, cx: &mut RunContext) -> Result<Option<RunEnd>, MaintenanceReason> {
@@ -294,48 +254,6 @@ impl RunState {
         }
     }
 
-    /// How the run ends if no node is in progress, or `None` if another is to be begun.
-    fn verdict(&self, cx: &RunContext, survey: &Survey) -> Option<RunEnd> {
-        let is_proven = |run: &NodeRun| run.is_verified() || !cx.options.drain.require_verified;
-        let done = survey.done().filter(|(_, run)| !cx.options.was_done_otherwise(run) && is_proven(run));
-        let is_short = !survey.skipped.is_empty() || done.count() < survey.begun.len();
-        match control(cx.options, survey.header.as_ref()) {
-            RunControl::Cancel => Some(RunEnd::Cancelled),
-            _ if self.stop.is_some() || too_many_failures(cx.options, survey).is_some() => Some(RunEnd::Failed),
-            _ if !survey.pending.is_empty() => self.is_interrupted.then_some(RunEnd::Interrupted),
-            // A resource whose spec gives no options knows nothing of the nodes that are left.
-            _ if survey.failures() > 0 || (cx.options.action.is_none() && !cx.options.is_command()) => {
-                Some(RunEnd::Failed)
-            }
-            _ => Some(if is_short { RunEnd::Incomplete } else { RunEnd::Done }),
-        }
-    }
-
-    /// How the run has ended, if there is no reason to take its lease.
-    fn resting_end(&self, cx: &RunContext, survey: &Survey) -> Result<Option<RunEnd>, MaintenanceReason> {
-        let (options, header) = (cx.options, survey.header.as_ref().filter(|header| cx.options.owns(header)));
-        if !options.is_deleted() {
-            if header.is_some_and(|header| is_done_for_good(options, header)) {
-                return Ok(Some(RunEnd::Done));
-            }
-            check_nodes(cx, survey, header.is_some())?;
-        }
-        let Some(header) = header else {
-            let is_idle = survey.in_progress().next().is_none() && survey.failed().next().is_none();
-            return Ok(self.verdict(cx, survey).filter(|_| is_idle));
-        };
-        let is_asked_again = match &options.owner {
-            RunOwner::Command { .. } => options.action.is_some() && header.end != Some(RunEnd::Done),
-            RunOwner::Resource { generation, .. } => {
-                let is_due = |failed| retried(cx, failed, header.attempt, true).is_some();
-                *generation != header.generation
-                    || (control(options, Some(header)) == RunControl::Run && survey.failed().any(is_due))
-            }
-        };
-        let is_idle = !is_asked_again && survey.in_progress().next().is_none();
-        Ok(self.verdict(cx, survey).filter(|end| is_idle && header.end == Some(*end)))
-    }
-
     /// One step with the lease. `next` becomes the header as it should be.
     fn work<'a>(&mut self, cx: &mut RunContext<'a>, survey: &Survey<'a>, header: &RunHeader, next: &mut RunHeader) {
         let (options, control) = (cx.options, control(cx.options, Some(header)));
@@ -415,48 +333,4 @@ impl RunState {
             cx.elapsed(cx.now, Duration::from_millis(1));
         }
     }
-
-    /// Keeps the taints, conditions and silences as they should be, and returns whether they are.
-    fn mark_nodes<'a>(&mut self, cx: &mut RunContext<'a>, survey: &Survey<'a>, is_active: bool) -> bool {
-        let (snapshot, name, mut is_settled) = (cx.snapshot, &cx.options.name, true);
-        let wants_taints = is_active && !survey.begun.is_empty();
-        let pending = BTreeSet::from_iter(survey.pending.iter().filter(|_| wants_taints).map(|node| &node.name));
-        let (prefix, mut writes) = (format!("ebbtide maintenance {name}:"), cx.requests.count_in_flight());
-        for node in snapshot.nodes.values() {
-            let taint = node.taints.iter().find(|taint| taint.key == PENDING_TAINT);
-            let is_wanted = pending.contains(&node.name) && !self.selection.is_beginning_on(node);
-            if taint.map_or(is_wanted, |taint| taint.value == *name && !is_wanted) {
-                (is_settled, writes) = (false, writes + 1);
-                match (writes <= MAX_TAINT_WRITES, is_wanted) {
-                    (true, true) => cx.taints(node).push(pending_taint(name)),
-                    (true, false) => cx.taints(node).retain(|taint| taint.key != PENDING_TAINT),
-                    (false, _) => {}
-                }
-            }
-            let message = self.in_progress.get(&node.name).map(|stage| format!("{prefix} {stage}"));
-            if node.maintenance_condition.as_ref().is_none_or(|it| it.starts_with(&prefix)) {
-                is_settled &= set_condition(cx, node, message);
-            }
-            if self.nodes.contains_key(&node.name) {
-                let (is_asked, failures) = gates::silence(cx, node, self.in_progress.contains_key(&node.name));
-                self.warnings.extend(failures.iter().map(|it| (Some(node.name.clone()), it.explain())));
-                is_settled &= is_asked;
-            }
-        }
-        is_settled
-    }
-}
-
-/// Returns whether the node has the condition, or cannot be given it. kubectl's users may lack the permission.
-fn set_condition(cx: &mut RunContext, node: &Node, message: Option<String>) -> bool {
-    if node.maintenance_condition == message {
-        return true;
-    }
-    let last = cx.requests.last(&node.name, RequestKind::SetCondition);
-    if last.is_some_and(|last| matches!(last.response, MaintenanceResponse::Api(Outcome::Rejected(_)))) {
-        return true;
-    }
-    let request = MaintenanceRequest::SetCondition { node: node.name.clone(), message };
-    cx.send_unless_recent(request.clone(), |earlier| *earlier == request);
-    false
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_domain::{Node, NodeRun, NodeStage, RunHeader, Stored, Taint, listed};
+use ebbtide_domain::{Node, NodeRun, NodeStage, RunHeader, Stored, Taint, find_header, listed};
 use ebbtide_drain::Targets;
 
 use super::{MaintenanceOptions, MaintenanceReason, RunOwner};
@@ -27,11 +27,6 @@ pub(super) struct Survey<'a> {
     /// The others that can be, in the order given or by name.
     pub pending: Vec<&'a Node>,
     pub skipped: Vec<(&'a Node, MaintenanceReason)>,
-}
-
-/// If two processes began a run at once on different nodes, the first node by name counts.
-pub fn find_header<'a>(nodes: &'a BTreeMap<String, Node>, run: &str) -> Option<(&'a Node, &'a RunHeader)> {
-    nodes.values().find_map(|node| Some((node, node.maintenance.get()?.runs.get(run)?)))
 }
 
 pub(super) fn pending_taint(run: &str) -> Taint {

@@ -237,6 +237,11 @@ pub struct RunFailure {
     pub reason: StatusReason,
 }
 
+/// If two processes began a run at once on different nodes, the first node by name counts.
+pub fn find_header<'a>(nodes: &'a BTreeMap<String, Node>, run: &str) -> Option<(&'a Node, &'a RunHeader)> {
+    nodes.values().find_map(|node| Some((node, node.maintenance.get()?.runs.get(run)?)))
+}
+
 impl RunHeader {
     /// The unfinished nodes that were deleted or replaced. One counts until a person asks for another attempt.
     pub fn gone_nodes(&self, run: &str, nodes: &BTreeMap<String, Node>) -> BTreeSet<String> {

@@ -18,7 +18,7 @@ pub use holders::{CLI_HOLDER, Deadline, GUARD_HOLDER, Holder, is_command, mainte
 pub use limits::RecordList;
 pub use maintenance::{
     ActionRecord, MAINTENANCE_KEY, MaintenanceRecord, NodeRun, NodeStage, OwnedPods, REBOOT_REQUIRED_KEY, ReadyCounts,
-    RunControl, RunEnd, RunFailure, RunHeader, StageStart,
+    RunControl, RunEnd, RunFailure, RunHeader, StageStart, find_header,
 };
 pub use node::{Boot, EarlyStop, LabelUndo, Loss, NodeRecord, Recovery, Serving, Stage, Verdict};
 pub use pod::PodRecord;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_domain::{
-    ActionTarget, CLI_HOLDER, Change, GUARD_HOLDER, Node, NodeRecord, NodeWrite, Outcome, is_command,
+    ActionTarget, CLI_HOLDER, Change, GUARD_HOLDER, Node, NodeRecord, NodeWrite, Outcome, find_header, is_command,
     maintenance_holder,
 };
 
@@ -53,8 +53,8 @@ fn is_working_run(job: &StepContext, node: &Node, holder: &str) -> bool {
     let mut runs =
         node.maintenance_runs().filter(|(name, run)| maintenance_holder(name) == holder && run.is_in_progress());
     let Some((name, _)) = runs.next() else { return false };
-    let leases = job.snapshot.nodes.values().filter_map(|node| node.maintenance.get()?.runs.get(name)?.driver.as_ref());
-    leases.map(|lease| job.to_monotonic(lease.expires)).any(|expires| expires > job.now)
+    let lease = find_header(&job.snapshot.nodes, name).and_then(|(_, header)| header.driver.as_ref());
+    lease.is_some_and(|lease| job.to_monotonic(lease.expires) > job.now)
 }
 
 /// It takes no lease, so that it need not wait for the drain that stays.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ebbtide_control::maintenance::{MaintenanceOptions, control_write, find_header};
+use ebbtide_control::maintenance::{MaintenanceOptions, control_write};
 use ebbtide_domain::duration::after;
-use ebbtide_domain::{Outcome, RunControl, RunHeader};
+use ebbtide_domain::{Outcome, RunControl, RunHeader, find_header};
 use ebbtide_drain::DrainSettings;
 use ebbtide_report::to_stdout;
 use jiff::Timestamp;

@@ -7,9 +7,9 @@ use std::fs;
 use ebbtide_cluster::{Caller, Cluster, WatchCache};
 use ebbtide_control::maintenance::{
     GateKind, MaintenanceOptions, MaintenanceReason, MaintenanceReport, MaintenanceResponse, MaintenanceRun,
-    NodeAction, RunOwner, default_run_name, find_header,
+    NodeAction, RunOwner, default_run_name,
 };
-use ebbtide_domain::{Explanation, Job, Node, Outcome, RunEnd};
+use ebbtide_domain::{Explanation, Job, Node, Outcome, RunEnd, find_header};
 use ebbtide_fabric::Witnesses;
 use ebbtide_model::maintenance::{DryRun, affordable_steps, forecast};
 use ebbtide_report::maintenance::{RunView, summary, table};
