@@ -40,6 +40,8 @@ pub struct ClusterStatus {
 pub struct NodeOut {
     pub name: String,
     pub ready: bool,
+    /// It has been restored, and is listed because its run has not finished with it.
+    pub in_service: bool,
     /// The users, Drains, notices and runs that hold it, or the field manager of someone else's cordon.
     pub by: Vec<String>,
     pub reason: String,
@@ -192,7 +194,7 @@ impl StatusInput<'_> {
                 (out.step, out.wait, out.needs_person) =
                     ("unknown".into(), StatusFinding::RecordUnreadable(why.clone()).reason(), true);
             }
-            Stored::Absent => drop(run?),
+            Stored::Absent => out.in_service = run.map(|_| !node.is_out_of_service())?,
         }
         if let Some((name, run)) = run {
             let (holder, driver) = (maintenance_holder(name), self.live(&node.driver));

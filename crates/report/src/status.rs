@@ -53,9 +53,9 @@ pub fn status(status: &ClusterStatus, now: Timestamp) -> Vec<String> {
             node.reason.clone(),
         ]
     };
-    let nodes = |title, nodes: &[NodeOut]| {
-        let rows =
-            nodes.iter().map(|it| Row { cells: cells(it), wait: it.wait.as_ref(), needs_person: it.needs_person });
+    let nodes = |title, nodes: &[NodeOut], in_service: bool| {
+        let rows = nodes.iter().filter(|it| it.in_service == in_service);
+        let rows = rows.map(|it| Row { cells: cells(it), wait: it.wait.as_ref(), needs_person: it.needs_person });
         section(title, &["NODE", "STEP", "SINCE", "READY", "BY", "REASON"], rows, now)
     };
     let runs = status.runs.iter().map(|run| {
@@ -78,15 +78,16 @@ pub fn status(status: &ClusterStatus, now: Timestamp) -> Vec<String> {
         Row { cells, wait: None, needs_person: state.needs_person }
     });
     let mut lines = [
-        nodes("Out of service through ebbtide", &status.nodes),
+        nodes("Out of service through ebbtide", &status.nodes, false),
+        nodes("In service, but not finished", &status.nodes, true),
         section("Maintenance runs", &["RUN", "STATE", "SINCE", "DONE", "ACTION", "BY"], runs, now),
         section("Drains that have not begun", &["DRAIN", "PHASE"], drains, now),
-        nodes("Out of service otherwise", &status.others),
+        nodes("Out of service otherwise", &status.others, false),
         section("PDB repairs", &["PDB", "REMEDY", "SINCE", "GITOPS", "ENDS"], repairs, now),
     ]
     .concat();
     lines.extend(status.unread.iter().map(|why| format!("Not read: {}", plain(why))));
-    let in_service = status.total_nodes - status.nodes.len() - status.others.len();
+    let in_service = status.total_nodes - status.nodes.iter().chain(&status.others).filter(|it| !it.in_service).count();
     let verdict = if status.needs_person { "What is marked with ! needs a person." } else { "Nothing needs a person." };
     lines.push(format!("{in_service} of {} nodes are in service. {verdict}", status.total_nodes));
     lines

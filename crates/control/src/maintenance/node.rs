@@ -49,6 +49,8 @@ pub(super) struct NodeWork {
     pub output: Option<String>,
     /// Its record as the stage began, for when its Node is deleted.
     pub run: NodeRun,
+    /// Its value of the `--by` label then.
+    pub group: Option<String>,
 }
 
 pub(super) fn enter(run: &mut NodeRun, stage: NodeStage, at: Timestamp) {
@@ -67,7 +69,7 @@ impl NodeWork {
         if self.stage.as_ref() != stored.stages.last() {
             (self.assignment, self.progress) = (None, None);
             (self.stage, self.pod_failed_since) = (stored.stages.last().copied(), None);
-            self.run.clone_from(stored);
+            (self.run, self.group) = (stored.clone(), cx.options.group(node).cloned());
             if stored.stage() == NodeStage::Draining {
                 cx.requests.forget_action(&node.name);
             }

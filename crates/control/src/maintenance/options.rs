@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use ebbtide_domain::{Amount, NodeRun, NodeStage, RunControl, RunHeader, Uid, maintenance_holder};
+use ebbtide_domain::{Amount, Node, NodeRun, NodeStage, RunControl, RunHeader, Uid, maintenance_holder};
 use ebbtide_drain::{DrainOptions, Targets};
 use ebbtide_pdb::Window;
 use serde::Deserialize;
@@ -128,6 +128,11 @@ impl MaintenanceOptions {
     /// Whether `header` is this run's, and not that of an earlier one of the same name.
     pub(super) fn owns(&self, header: &RunHeader) -> bool {
         header.resource == self.resource() || self.action.is_none()
+    }
+
+    /// The node's value of the `--by` label.
+    pub(super) fn group<'a>(&self, node: &'a Node) -> Option<&'a String> {
+        node.labels.get(self.by.as_ref()?)
     }
 
     pub(super) fn is_deleted(&self) -> bool {

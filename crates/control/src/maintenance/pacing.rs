@@ -7,8 +7,8 @@ use ebbtide_domain::{Node, NodeRun, NodeStage};
 use ebbtide_pdb::Window;
 use jiff::Timestamp;
 
-use super::MaintenanceReason;
 use super::survey::Survey;
+use super::{MaintenanceOptions, MaintenanceReason};
 
 /// What a node is expected to take before any has been timed.
 const FIRST_ESTIMATE: Duration = Duration::from_mins(10);
@@ -51,8 +51,8 @@ pub(super) fn closed_window(
 }
 
 /// The pending nodes of the group that is being worked on, with the control plane last.
-pub(super) fn candidates<'a>(survey: &Survey<'a>, by: Option<&String>) -> Vec<&'a Node> {
-    let group = |node: &'a Node| by.and_then(|label| node.labels.get(label));
+pub(super) fn candidates<'a>(survey: &Survey<'a>, options: &MaintenanceOptions) -> Vec<&'a Node> {
+    let group = |node: &'a Node| options.group(node);
     let is_left = |value: &Option<&String>| survey.pending.iter().any(|node| group(node) == *value);
     let latest = survey.begun.iter().max_by_key(|(_, run)| run.began()).map(|(node, _)| group(node)).filter(is_left);
     // The nodes without the label are the last group.

@@ -140,7 +140,10 @@ impl ReportInput<'_> {
         let skipped = |reason: MaintenanceReason| (NodeOutcome::Skipped, Some((&reason.explain()).into()));
         let is_back = || self.survey.begun.iter().any(|(node, _)| node.name == name && node.undo.is_absent());
         let (outcome, reason) = match (&run.failure, run.stage()) {
-            (Some(failure), _) if self.end == Some(RunEnd::Cancelled) && is_back() => {
+            // A restore deals with a failed drain or action, but not with workloads that are still short.
+            (Some(failure), _)
+                if self.end == Some(RunEnd::Cancelled) && is_back() && failure.reason.code != "NotRecovered" =>
+            {
                 (NodeOutcome::Skipped, Some(StatusReason { fix: None, ..failure.reason.clone() }))
             }
             (Some(failure), _) => (NodeOutcome::Failed, Some(failure.reason.clone())),
@@ -176,12 +179,14 @@ impl MaintenanceReport {
             (*node, NodeResult { outcome: NodeOutcome::Skipped, reason: failed(reason), ..NodeResult::default() })
         });
         let others = skipped.chain(survey.pending.iter().map(|node| (*node, NodeResult::default())));
-        let mut nodes = Vec::from_iter(begun.chain(others).map(|(node, result)| {
-            let group = options.by.as_ref().and_then(|label| node.labels.get(label)).cloned();
-            NodeResult { name: node.name.clone(), group, ..result }
+        let mut nodes = Vec::from_iter(begun.chain(others).map(|(node, result)| NodeResult {
+            name: node.name.clone(),
+            group: options.group(node).cloned(),
+            ..result
         }));
         nodes.extend(survey.gone.iter().map(|name| NodeResult {
             name: name.clone(),
+            group: input.work.get(name).and_then(|work| work.group.clone()),
             outcome: NodeOutcome::Failed,
             reason: failed(&MaintenanceReason::NodeGone),
             ..input.work.get(name).map(|work| input.begun(name, &work.run)).unwrap_or_default()

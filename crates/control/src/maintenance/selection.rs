@@ -58,7 +58,7 @@ impl NodeSelection {
         if busy >= slots || survey.in_progress().any(|(node, _)| is_own(node)) {
             return;
         }
-        let mut candidates = pacing::candidates(survey, options.by.as_ref());
+        let mut candidates = pacing::candidates(survey, options);
         candidates.retain(|node| busy == 0 || !(self.deferred.contains(&node.name) || is_own(node)));
         let mut over_limit = None;
         let mut limits = NodeLimits::new(&cx.config.limits, &snapshot.nodes);

@@ -103,6 +103,8 @@ fn an_operator_that_does_not_replace_its_pod_stops_the_run() -> Result<()> {
     let failed = maintain(&lab, "--all -o json", &["true"])?.exits_with(1)?;
     let failed = failed.says(&["ConfigMap default/db has 1 of 2 pods ready"])?.json()?;
     assert_eq!(outcomes(&failed), ["n1 failed NotRecovered", "n2 pending"]);
+    let seen = ebbtide(&lab, "status")?.exits_with(3)?.prints("In service, but not finished:")?;
+    seen.prints("2 of 2 nodes are in service. What is marked with ! needs a person.")?;
 
     // Such a PDB expects only the pods that exist.
     lab.deploy(&Workload::bare_pods("kv").on(&["n1", "n2"]).patch(json!({"metadata": {"ownerReferences": [owner]}})))?;

@@ -244,6 +244,32 @@ fn a_cancel_does_not_wait_for_the_reboot_of_a_node_that_was_restored() {
 }
 
 #[test]
+fn a_cancel_does_not_pass_over_workloads_that_have_not_recovered() {
+    for (has_started, tally) in [(true, "0 of 1 nodes done, 1 failed"), (false, "0 of 1 nodes done, 1 skipped")] {
+        let (mut world, mut first) = (with_broken_replacements(), start(patch_all(), "a"));
+        if !has_started {
+            first.intercept = Box::new(never_starts);
+        }
+        run_until(&mut first, &mut world, HOUR);
+        restore_by_hand(Release::OwnOrSole, &mut world);
+        world.perform(&control_write(&world.state().nodes, "night", RunControl::Cancel).unwrap());
+        let mut cancel = start(MaintenanceOptions::finishing("night".into(), patch_all().owner), "b");
+        let report = run_until(&mut cancel, &mut world, 2 * HOUR);
+        assert_eq!((report.outcome, report.tally().as_str()), (Some(RunEnd::Cancelled), tally));
+    }
+}
+
+#[test]
+fn a_deleted_node_stays_in_its_group() {
+    let mut world = nodes(1).world();
+    let mut runner =
+        reach(NodeStage::Acting, MaintenanceOptions { by: Some("rack".into()), ..patch_all() }, &mut world);
+    world.delete_node("n1");
+    let report = run_until(&mut runner, &mut world, HOUR);
+    assert_eq!((report.outcome, report.nodes[0].group.as_deref()), (Some(RunEnd::Failed), Some("r1")));
+}
+
+#[test]
 fn a_failure_that_is_tolerated_does_not_fail_the_later_nodes() {
     let mut world = nodes(3).deployment("web", &["n1", "n2", "n3"]).world();
     let mut runner = reach(NodeStage::Acting, MaintenanceOptions { max_failures: 1, ..patch_all() }, &mut world);
